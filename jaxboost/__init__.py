@@ -1,0 +1,1 @@
+"""Gradient boosting in JAX: write the loss, and nothing else."""

@@ -1,0 +1,48 @@
+"""How a fit ended. Under a JAX transform nothing can raise, so a failure travels as a number."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    BAD_DATA = 1
+    BAD_SETTING = 2
+    BAD_TARGET = 3
+    NAN_VALUE = 4
+    NAN_GRADIENT = 5
+    NO_GRADIENT = 6
+    UNBOUNDED = 7
+    NO_CURVATURE = 8
+    DIVERGED = 9
+
+
+_CAUSES = {
+    Status.BAD_DATA: "A target, weight or offset is not finite, a weight is negative, or all weights are 0.",
+    Status.BAD_SETTING: "A rate, share or penalty in the Config is out of its range.",
+    Status.BAD_TARGET: "A target is outside the domain of the loss.",
+    Status.NAN_VALUE: (
+        "The loss is NaN or infinite at every constant score tried. Check that the row is in its domain, or start "
+        "from a score where the loss is defined with Config(intercept=...)."
+    ),
+    Status.NAN_GRADIENT: (
+        "The loss is finite but its gradient is not. jnp.where differentiates both branches, so the branch not "
+        "taken must be finite too: write jnp.log(jnp.where(y > 0, y, 1)), not only jnp.where(y > 0, jnp.log(y), 0). "
+        "jnp.sqrt and powers below 1 have an infinite slope at 0."
+    ),
+    Status.NO_GRADIENT: (
+        "The loss has no gradient at any score tried, so no tree can lower it. Replace steps, comparisons and "
+        "rounding of the score with something that has a slope, such as jax.nn.sigmoid."
+    ),
+    Status.UNBOUNDED: (
+        "The loss is unbounded below, even for a constant model. A loss is minimised: check its sign, and pass a "
+        "negative log-likelihood rather than a log-likelihood."
+    ),
+    Status.NO_CURVATURE: "The loss has no positive curvature, which method='newton' needs. Use method='auto'.",
+    Status.DIVERGED: "The gradient or curvature of the loss stopped being finite. Use method='auto' or a lower rate.",
+}
+
+
+def raise_for(status: int, where: str = "") -> None:
+    """Raise the error that `status` stands for, if any."""
+    if status:
+        raise ValueError(where + _CAUSES[Status(status)])

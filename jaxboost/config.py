@@ -1,0 +1,161 @@
+"""The settings of a fit, and the library's size limits."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+MAX_ROWS = 2**30  # every row may round one fixed-point unit up, on top of 2^30 units in all
+MAX_FEATURES = 2**20
+MAX_BINS = 2**16 - 1  # bins or categories of one column; one more code stands for a missing value
+MAX_OUTPUTS = 2**12
+MAX_DEPTH = 32
+MAX_LEAVES = 2**20
+MAX_MODEL_BYTES = 2**33
+MAX_HISTOGRAM_BYTES = 2**34
+
+Number = float | jax.Array
+Feature = int | str
+
+_CHOICES = {
+    "multi_strategy": ("auto", "multi_output_tree", "one_output_per_tree"),
+    "method": ("auto", "newton", "gradient"),
+    "backend": ("auto", "xla", "cpu", "cuda"),
+}
+_COUNTS = {
+    "n_estimators": (0, 2**31 - 1),
+    "max_depth": (1, MAX_DEPTH),
+    "max_leaves": (2, MAX_LEAVES),
+    "early_stopping_rounds": (1, 2**31 - 1),
+    "random_state": (0, 2**32 - 1),
+}
+_FRACTIONS = ("subsample", "colsample_bytree", "colsample_bylevel")
+_PENALTIES = ("reg_lambda", "reg_alpha", "leaf_penalty", "min_child_weight")
+_OPTIONAL = ("max_leaves", "early_stopping_rounds", "reg_lambda", "min_child_weight")
+TRACED = ("learning_rate", *_PENALTIES, *_FRACTIONS, "intercept", "random_state")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """How to boost. A pytree: rates, penalties, the intercept and the seed are traced; sizes and choices are static.
+
+    A tree with T leaves of values w minimises `Σ weight·loss + γT + ½λΣw² + αΣ|w|`.
+
+    Attributes:
+        n_estimators: Rounds to run; with `init_model`, rounds to add.
+        learning_rate: Every leaf is multiplied by this.
+        max_depth: Levels of splits in a tree.
+        max_leaves: Keep only the splits of highest gain.
+        reg_lambda: λ. None chooses it from the loss's own curvature, so that it has no units.
+        reg_alpha: α.
+        leaf_penalty: γ, the gain that a split must exceed. XGBoost's `gamma` is twice this.
+        min_child_weight: The least summed curvature of a leaf. None chooses it as for `reg_lambda`.
+        subsample: The chance of a row to take part in a round.
+        colsample_bytree: The share of features that a tree may use.
+        colsample_bylevel: The share of the tree's features that a level may use.
+        monotone_constraints: -1, 0 or 1 for each feature, or a mapping from names or positions to those.
+        interaction_constraints: Sets of features. The features on a path from the root all lie in one set.
+        early_stopping_rounds: Stop after so many rounds without a lower validation loss, and keep the best round.
+        intercept: The starting raw score. None finds the constant that minimises the loss.
+        multi_strategy: With several outputs, one tree with vector leaves or one tree for each output.
+        method: "newton", "gradient" (Friedman's, with a line search), or "auto", which trains any loss.
+        backend: The kernels that grow trees. "auto" takes the tuned ones for the device.
+        n_jobs: Threads of the CPU kernels. None or -1 uses every core.
+        random_state: The seed of sampling and rounding.
+    """
+
+    n_estimators: int = 100
+    learning_rate: Number = 0.1
+    max_depth: int = 6
+    max_leaves: int | None = None
+    reg_lambda: Number | None = None
+    reg_alpha: Number = 0.0
+    leaf_penalty: Number = 0.0
+    min_child_weight: Number | None = None
+    subsample: Number = 1.0
+    colsample_bytree: Number = 1.0
+    colsample_bylevel: Number = 1.0
+    monotone_constraints: Sequence[int] | Mapping[Feature, int] | None = None
+    interaction_constraints: Sequence[Sequence[Feature]] | None = None
+    early_stopping_rounds: int | None = None
+    intercept: Any = None
+    multi_strategy: Literal["auto", "multi_output_tree", "one_output_per_tree"] = "auto"
+    method: Literal["auto", "newton", "gradient"] = "auto"
+    backend: Literal["auto", "xla", "cpu", "cuda"] = "auto"
+    n_jobs: int | None = None
+    random_state: int | jax.Array = 0
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            self._require(name, getattr(self, name) in choices, f"one of {', '.join(map(repr, choices))}")
+        for name, (low, high) in _COUNTS.items():
+            self._require_numbers(name, "iu", low, high, f"a whole number from {low} to {high}")
+        for name in _FRACTIONS:
+            self._require_numbers(name, "iuf", math.ulp(0), 1, "above 0 and at most 1")
+        for name in _PENALTIES:
+            self._require_numbers(name, "iuf", 0, np.finfo(float).max, "finite and not negative")
+        self._require_numbers("learning_rate", "iuf", math.ulp(0), np.finfo(float).max, "finite and above 0")
+        jobs = self.n_jobs
+        self._require("n_jobs", jobs is None or (isinstance(jobs, numbers.Integral) and jobs != 0), "None or a count")
+        if self.intercept is not None and not isinstance(self.intercept, jax.core.Tracer):
+            self._require("intercept", bool(np.isfinite(np.asarray(self.intercept, float)).all()), "finite")
+        object.__setattr__(self, "monotone_constraints", _frozen_signs(self.monotone_constraints))
+        object.__setattr__(self, "interaction_constraints", _frozen_sets(self.interaction_constraints))
+
+    def _require(self, name: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            raise ValueError(f"{name} must be {wanted}, but is {getattr(self, name)!r}.")
+
+    def _require_numbers(self, name: str, kinds: str, low: float, high: float, wanted: str) -> None:
+        value = getattr(self, name)
+        if isinstance(value, jax.core.Tracer):
+            if name not in TRACED:
+                raise TypeError(f"{name} sets the size of the program, so it cannot be traced. Pass a Python int.")
+        elif value is not None or name not in _OPTIONAL:
+            # A traced field may hold an array: a batch of settings for `jax.vmap`.
+            array = np.asarray(value)
+            is_number = array.dtype.kind in kinds and (name in TRACED or not array.ndim)
+            self._require(name, is_number and all(low <= v <= high for v in array.ravel().tolist()), wanted)
+
+
+class _Signs(dict):
+    """A mapping that can be part of a pytree's static data."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+def _frozen_signs(signs: Any) -> Any:
+    if signs is None:
+        return None
+    frozen = _Signs(signs) if isinstance(signs, Mapping) else tuple(np.ravel(signs).tolist())
+    if any(sign not in (-1, 0, 1) for sign in (frozen.values() if isinstance(frozen, dict) else frozen)):
+        raise ValueError(f"monotone_constraints must hold only -1, 0 and 1, but is {signs!r}.")
+    return frozen
+
+
+def _frozen_sets(sets: Any) -> Any:
+    if sets is None:
+        return None
+    if any(isinstance(features, str | numbers.Number) for features in sets):
+        raise ValueError(f"interaction_constraints must be lists of features, as in [[0, 1], [2]], but is {sets!r}.")
+    return tuple(map(tuple, sets))
+
+
+_STATIC = tuple(field.name for field in dataclasses.fields(Config) if field.name not in TRACED)
+
+
+def _unflatten(static: tuple, traced: Any) -> Config:
+    # JAX rebuilds pytrees around placeholders and gradients, which are no valid settings: skip the checks.
+    config = object.__new__(Config)
+    vars(config).update(zip(_STATIC + TRACED, (*static, *traced), strict=True))
+    return config
+
+
+jax.tree_util.register_pytree_node(
+    Config, lambda c: ([getattr(c, name) for name in TRACED], tuple(getattr(c, name) for name in _STATIC)), _unflatten
+)

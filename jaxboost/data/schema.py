@@ -1,0 +1,40 @@
+"""What a model remembers about the columns it was trained on."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Literal
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One feature. Trees see it as a float64, with NaN for a missing value.
+
+    Attributes:
+        name: The name in the training frame, or None if training data had no names.
+        kind: A "datetime" is seen as nanoseconds since 1970 (UTC), a "duration" as nanoseconds, and a "category" as
+            its position in `categories`. An unseen category is a missing value.
+        categories: The values of a categorical column: str, int, float or bool.
+        origin: Subtracted from integers before they become floats, so that those beyond 2^53 stay distinct.
+    """
+
+    name: str | int | None = None
+    kind: Literal["number", "category", "datetime", "duration"] = "number"
+    categories: tuple[Hashable, ...] = ()
+    origin: int = 0
+
+
+Schema = tuple[Column, ...]
+
+
+def labels(columns: Schema) -> list[str]:
+    """A name to show for each column."""
+    return [f"x{index}" if column.name is None else str(column.name) for index, column in enumerate(columns)]
+
+
+def position(names: Sequence[Hashable], feature: Hashable, setting: str) -> int:
+    """The index of a feature given by name or by position. A name wins where both fit."""
+    if feature is not None and feature in names:
+        return names.index(feature)
+    if hasattr(feature, "__index__") and 0 <= feature.__index__() < len(names):
+        return feature.__index__()
+    raise ValueError(f"{setting} names {feature!r}, which is neither a column's name nor a position below {len(names)}.")

@@ -1,0 +1,1 @@
+"""Small array operations, each with a plain JAX specification and tuned twins."""

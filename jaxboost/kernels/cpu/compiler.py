@@ -1,0 +1,48 @@
+"""Compiling with Numba, and running a compiled function on every core."""
+
+import contextlib
+import hashlib
+import pathlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+
+CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
+
+
+def kernel(function: Callable) -> Any:
+    """Compile `function` on first use, and keep its machine code on disk where a folder is writable."""
+    # Numba's cache notices neither a change to a callee in another file nor bounds checks being turned on.
+    function.__qualname__ += f"_{_BUILD}"
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
+def inner(function: Callable) -> Any:
+    """A function that only kernels call. It is compiled into them."""
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """The threads that `n_jobs` stands for, with negative values counted as in scikit-learn."""
+    return CORES if n_jobs is None else max(1, min(CORES, n_jobs if n_jobs > 0 else CORES + 1 + n_jobs))
+
+
+def in_parallel(run: Callable[[int, int], Any], size: int, grain: int, n_jobs: int | None = None) -> None:
+    """Call `run(start, stop)` on ranges that cover `size`, on threads. Ranges start at multiples of `grain`."""
+    grains = -(-size // grain)
+    threads = min(thread_count(n_jobs), grains)
+    if threads <= 1:
+        run(0, size)
+        return
+    bounds = [min(size, grains * thread // threads * grain) for thread in range(threads + 1)]
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(run, bounds, bounds[1:]))
+
+
+_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("*.py")))
+_BUILD = hashlib.sha256(_SOURCES + repr(numba.config.BOUNDSCHECK).encode()).hexdigest()[:8]  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Losses: the `Loss` type, its derivatives, and the built-ins."""

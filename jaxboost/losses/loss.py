@@ -1,0 +1,79 @@
+"""A loss: a formula, and what the library must know about it."""
+
+import dataclasses
+import inspect
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import jax
+
+from jaxboost.config import MAX_OUTPUTS
+from jaxboost.losses import links
+
+_TARGET_NAMES = {"y", "y_true", "ytrue", "y_obs", "label", "labels", "target", "targets", "actual", "observed"}
+
+
+class Domain(NamedTuple):
+    """The targets that a loss accepts.
+
+    Attributes:
+        holds: From one row's target, and any `extra` columns or parameters that it names, to booleans that must all
+            be true. It is written with `jax.numpy`, as the loss is.
+        description: Completes "the loss needs ...", as in "y >= 0".
+    """
+
+    holds: Callable[..., Any]
+    description: str
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Loss:
+    """A function to minimise. A pytree: `params` are traced, and all else is static.
+
+    Attributes:
+        fn: `fn(raw, y, **named)` returns a scalar. It receives `params`, and the data set's `extra` columns that it
+            names.
+        params: Numbers or arrays, passed to `fn` by name. Changing them does not recompile.
+        n_outputs: K, if `raw` is a vector of K scores.
+        inverse_link: From a row's raw score to its prediction: "identity", "exp", "sigmoid", "softmax", "softplus",
+            "sort" or a function.
+        over: What `fn` sees: one "row", one padded "group" of rows, or the whole padded "dataset". The last two also
+            receive `where`, which marks the real rows, and `weight` if they name it.
+        curvature: Replaces the Hessian. It takes the arguments of `fn`, and returns the diagonal (shaped like `raw`)
+            or, for one row with K outputs, a K × K matrix.
+        domain: The valid targets. Others are an error that names the row.
+    """
+
+    fn: Callable[..., Any]
+    params: Mapping[str, Any] | None = None
+    n_outputs: int | None = None
+    inverse_link: str | Callable = "identity"
+    over: Literal["row", "group", "dataset"] = "row"
+    curvature: Callable[..., Any] | None = None
+    domain: Domain | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise TypeError(f"A loss is a function fn(raw, y), a Loss, or the name of a built-in; got {self.fn!r}.")
+        first = next(iter(inspect.signature(self.fn).parameters), "")
+        if first.lower() in _TARGET_NAMES:
+            raise TypeError(f"The loss takes {first!r} first, but the prediction comes first: fn(raw, {first}).")
+        if not callable(self.inverse_link) and self.inverse_link not in links.NAMES:
+            raise ValueError(f"inverse_link must be a function or one of {links.NAMES}, not {self.inverse_link!r}.")
+        if self.over not in ("row", "group", "dataset"):
+            raise ValueError(f"over must be 'row', 'group' or 'dataset', not {self.over!r}.")
+        outputs = self.n_outputs
+        if outputs is not None and not (isinstance(outputs, numbers.Integral) and 1 <= outputs <= MAX_OUTPUTS):
+            raise ValueError(f"n_outputs must be None or from 1 to {MAX_OUTPUTS}, not {outputs!r}.")
+        if outputs is None and self.inverse_link in ("softmax", "sort"):
+            raise ValueError(f"inverse_link={self.inverse_link!r} needs several outputs: set n_outputs.")
+        object.__setattr__(self, "params", dict(self.params or {}))
+
+
+_STATIC = tuple(field.name for field in dataclasses.fields(Loss) if field.name != "params")
+jax.tree_util.register_pytree_node(
+    Loss,
+    lambda loss: ((loss.params,), tuple(getattr(loss, name) for name in _STATIC)),
+    lambda static, traced: Loss(params=traced[0], **dict(zip(_STATIC, static, strict=True))),
+)

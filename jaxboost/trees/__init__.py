@@ -1,0 +1,1 @@
+"""Trees and how they grow. This folder sees gradients and curvatures, never a loss."""

@@ -1,0 +1,73 @@
+"""A decision tree as an immutable pytree of levels."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from jaxboost.data.schema import Schema
+from jaxboost.data.words import from_words
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """The splits at one depth. Shapes are those of one tree; stacked trees add leading axes.
+
+    A row goes left if its value is at most the threshold or, in a categorical feature, if its category is in the set.
+
+    Attributes:
+        feature: (nodes,) int32. -1 marks an unused slot, whose children are both leaf 0. A tree whose root is unused
+            is a single leaf.
+        threshold_words: (nodes, 2) uint32, the float64 `threshold` in a form that `jax.jit` cannot round.
+        categories: (nodes, words) uint32. Category c is in the set if bit `c % 32` of word `c // 32` is 1.
+        missing_left: (nodes,) bool, the side of missing values and unseen categories.
+        children: (nodes, 2) int32, left and right: an index into the next level, or `~leaf` if negative.
+        gain: (nodes,) how much the split lowered the second-order objective, `leaf_penalty` deducted.
+        cover: (nodes,) the summed weight of the training rows that reached the split.
+    """
+
+    feature: Any
+    threshold_words: Any
+    categories: Any
+    missing_left: Any
+    children: Any
+    gain: Any
+    cover: Any
+
+    @property
+    def threshold(self) -> Any:
+        """(nodes,) float64, on the host."""
+        return from_words(self.threshold_words)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class Tree:
+    """One tree, or many stacked along leading axes. Indexing a stack gives its trees.
+
+    Attributes:
+        levels: One `Level` for each depth.
+        values: (leaves,) or (leaves, outputs), with the learning rate applied. Unused leaves hold 0.
+        cover: (leaves,) the summed weight of the training rows in each leaf.
+        columns: The features that the splits refer to.
+    """
+
+    levels: tuple[Level, ...]
+    values: Any
+    cover: Any
+    columns: Schema = dataclasses.field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The leading axes: () for one tree."""
+        return self.cover.shape[:-1]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("This is one tree, not a stack of trees.")
+        return self.shape[0]
+
+    def __getitem__(self, index: int | slice) -> "Tree":
+        range(len(self))[index]  # JAX clamps an index that is out of range, so iteration would never end
+        return jax.tree.map(lambda array: array[index], self)
