@@ -44,5 +44,5 @@ def in_parallel(run: Callable[[int, int], Any], size: int, grain: int, n_jobs: i
         list(pool.map(run, bounds, bounds[1:]))
 
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("[fp][fo][io]*.py")))
 _BUILD = hashlib.sha256(_SOURCES + repr(numba.config.BOUNDSCHECK).encode()).hexdigest()[:8]  # type: ignore[attr-defined]
