@@ -1,13 +1,18 @@
 """A fitted model: an intercept plus a sum of trees."""
 
 import dataclasses
-from collections.abc import Callable
+import numbers
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxboost.boosting.status import raise_for
 from jaxboost.data.schema import Schema
+from jaxboost.losses.links import NAMES
+from jaxboost.trees.build import stack
+from jaxboost.trees.nodes import Nodes, check_shapes, nodes
 from jaxboost.trees.tree import Tree
 
 RULES = ("newton", "secant", "gradient")
@@ -53,6 +58,30 @@ class Model:
     resume: dict[str, Any]
     inverse_link: str | Callable | None = dataclasses.field(metadata={"static": True})
 
+    @staticmethod
+    def from_trees(
+        trees: Iterable[Any], intercept: Any = 0.0, inverse_link: str | Callable = "identity", columns: Any = None
+    ) -> "Model":
+        """A model whose raw score is `intercept` plus the sum of `trees`.
+
+        Args:
+            trees: One entry for each round: a `Tree`, or a list with one scalar tree for each output.
+            intercept: A number, or one for each output.
+            inverse_link: A name or a function, as in `Loss`.
+            columns: The input's column names in order, their count, or another model's `columns`. By default, the
+                features that the trees mention: by position, or by name in the order in which they first appear.
+        """
+        if not callable(inverse_link) and inverse_link not in NAMES:
+            raise ValueError(f"inverse_link must be a function or one of {', '.join(NAMES)}, but is {inverse_link!r}.")
+        stacked = stack(trees, columns)
+        shape, start = _score_shape(stacked), np.asarray(intercept, np.float64)
+        if start.shape not in ((), shape) or not np.isfinite(start).all():
+            raise ValueError(f"intercept must be finite and have the shape {shape} of a score, but is {intercept!r}.")
+        terms, zero = split_intercept(np.broadcast_to(start, shape)), np.zeros((), np.int32)
+        model = Model(stacked, terms, {}, zero, np.array(len(stacked), np.int32), zero, {}, inverse_link)
+        model.nodes()
+        return model
+
     @property
     def columns(self) -> Schema:
         return self.trees.columns
@@ -74,3 +103,38 @@ class Model:
     def method(self) -> str:
         """The rule of the last round: "newton", "secant" or "gradient"."""
         return RULES[int(self.rule)]
+
+    def nodes(self, n_rounds: int | None = None) -> Nodes:
+        """The checked, flat view of the first `n_rounds` rounds, by default those kept. Raises if the fit failed."""
+        self.check(n_rounds)
+        return nodes(jax.tree.map(np.asarray, self.trees)[: self.n_rounds if n_rounds is None else n_rounds])
+
+    def check(self, n_rounds: Any = None) -> None:
+        """Raise unless this is one model, from a fit that succeeded, with `n_rounds` rounds. Traced values pass."""
+        if np.ndim(self.status):
+            raise ValueError(
+                f"This is a batch of models of shape {np.shape(self.status)}. Use it under jax.vmap, or take one "
+                "with jax.tree.map(lambda array: array[i], models)."
+            )
+        if not isinstance(self.status, jax.core.Tracer):
+            raise_for(int(self.status), "The fit that made this model failed. ")
+        check_shapes(self.trees)
+        if not self.trees.shape or np.shape(self.intercept_terms) != (3, *_score_shape(self.trees)):
+            raise ValueError("A model's trees must be stacked over rounds, and have the outputs of its intercept.")
+        most = len(self.trees)
+        if not isinstance(self.kept_rounds, jax.core.Tracer):
+            if np.ndim(self.kept_rounds) or not 0 <= self.n_rounds <= most:
+                raise ValueError(f"The model keeps {self.kept_rounds} rounds, but has trees for {most}.")
+            most = self.n_rounds
+        if n_rounds is None:
+            return
+        is_count = isinstance(n_rounds, numbers.Integral | np.ndarray | jax.Array) and not np.ndim(n_rounds)
+        if not is_count or np.result_type(getattr(n_rounds, "dtype", type(n_rounds))).kind not in "iu":
+            raise TypeError(f"n_rounds must be a whole number, but is {n_rounds!r}.")
+        if not isinstance(n_rounds, jax.core.Tracer) and not 0 <= n_rounds <= most:
+            raise ValueError(f"n_rounds must be from 0 to the model's {most}, but is {n_rounds}.")
+
+
+def _score_shape(trees: Tree) -> tuple[int, ...]:
+    """() or (outputs,)."""
+    return trees.shape[1:] + trees.values.shape[len(trees.shape) + 1 :]

@@ -58,6 +58,28 @@ class Tree:
     cover: Any
     columns: Schema = dataclasses.field(metadata={"static": True})
 
+    @staticmethod
+    def leaf(value: Any, cover: float = 1) -> "Tree":
+        """A tree that is one leaf, whose value is a number or a vector with one entry for each output."""
+        from jaxboost.trees import build
+
+        return build.leaf(value, cover)
+
+    @staticmethod
+    def split(feature: int | str, threshold: Any, left: Any, right: Any, missing_left: bool = False) -> "Tree":
+        """A tree that sends rows with `x[feature] <= threshold` to `left`, and the others to `right`.
+
+        Args:
+            feature: A column's name or position.
+            threshold: A number, a date or a duration; or a set of the categories that go left.
+            left: A tree, or the value of a leaf.
+            right: Likewise.
+            missing_left: The side of missing values, and of categories that the model has never heard of.
+        """
+        from jaxboost.trees import build
+
+        return build.split(feature, threshold, left, right, missing_left)
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The leading axes: () for one tree."""
