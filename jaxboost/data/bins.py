@@ -1,0 +1,183 @@
+"""Binning a table in two steps, so that several hosts can code their own rows: find edges, then code with them."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxboost.config import MAX_BINS
+from jaxboost.data.edges import choose, sample, sample_size, tally
+from jaxboost.data.schema import Schema, labels
+from jaxboost.data.table import Table
+from jaxboost.data.words import floor_words, from_words, to_words
+from jaxboost.kernels.layout import Binned, Layout, padded
+from jaxboost.kernels.xla import binning as xla
+
+_INFINITY = to_words(np.inf)
+_CHUNK_CELLS = 2**22
+
+
+def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: int | None) -> Any:
+    """(features, bins, 2) words: each feature's ascending edges, filled up with +inf.
+
+    Quantiles come from a sample. A column that shows no more than `max_bins` values there is read in full, so that
+    rare values get their bins.
+
+    Args:
+        table: The rows, on the host or on a device.
+        columns: Their schema. Categorical columns get no edges.
+        live: (rows,) whether a row counts, or None if all do.
+        max_bins: The most bins of a feature. None gives each distinct value one.
+    """
+    if isinstance(table, Table):
+        return to_words(_host_edges(table, columns, live, max_bins))
+    if max_bins is None and isinstance(table, jax.core.Tracer) and len(table) > MAX_BINS:
+        raise ValueError(f"max_bins=None takes at most {MAX_BINS} traced rows, but X has {len(table)}. Set max_bins.")
+    edges, distinct = _device_edges(table, live, max_bins or min(len(table), MAX_BINS))
+    is_category = np.array([column.kind == "category" for column in columns])
+    if max_bins is None and len(table) > MAX_BINS:
+        _require_exact(np.asarray(distinct) * ~is_category, columns)
+    return to_words(jnp.where(is_category[:, None], np.inf, edges))
+
+
+def _host_edges(table: Table, columns: Schema, live: np.ndarray | None, max_bins: int | None) -> np.ndarray:
+    from jaxboost.kernels.cpu.compiler import in_parallel
+
+    rows = slice(None) if live is None else np.flatnonzero(live)
+    n_rows = table.n_rows if isinstance(rows, slice) else len(rows)
+    bins = min(max_bins or MAX_BINS, n_rows)
+    edges = np.full((len(columns), bins), np.inf)
+    distinct = np.zeros(len(columns), int)
+
+    def fill(features: np.ndarray, rows: slice | np.ndarray, n_rows: int) -> None:
+        step = max(1, min(16, _CHUNK_CELLS // n_rows))
+
+        def run(start: int, stop: int) -> None:
+            for first in range(start, stop, step):
+                chunk = features[first : min(stop, first + step)]
+                for feature, column in zip(chunk, table.take(rows, chunk), strict=True):
+                    values, counts = tally(column)
+                    edges[feature], distinct[feature] = choose(values, counts, bins), len(values)
+
+        in_parallel(run, len(features), -(-(2**19) // n_rows))
+
+    features = np.flatnonzero([column.kind != "category" for column in columns])
+    size = sample_size(max_bins or MAX_BINS)
+    if size and size < n_rows:
+        chosen = sample(n_rows, size, np)
+        fill(features, chosen if isinstance(rows, slice) else rows[chosen], size)
+        features = features[distinct[features] <= bins]
+    fill(features, rows, n_rows)
+    if max_bins is None:
+        _require_exact(distinct, columns)
+    return edges
+
+
+@functools.partial(jax.jit, static_argnames="max_bins")
+def _device_edges(X: jax.Array, live: jax.Array | None, max_bins: int) -> tuple[jax.Array, jax.Array]:
+    """(features, max_bins) edges, and (features,) how many distinct values they were chosen from."""
+    rows, features = X.shape
+    size = sample_size(max_bins)
+    live = jnp.ones(rows, bool) if live is None else live
+
+    def edges_of(column: jax.Array) -> tuple[jax.Array, jax.Array]:
+        values, counts = tally(column)
+        return choose(values, counts, max_bins), jnp.count_nonzero(counts)
+
+    def of_all_rows(feature: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return edges_of(jnp.where(live, X[:, feature], np.nan))
+
+    if not size or size >= rows:
+        return lax.map(of_all_rows, jnp.arange(features))
+    live_before = jnp.cumsum(live)
+    chosen = jnp.searchsorted(live_before, sample(live_before[-1], size, jnp), side="right")
+
+    def of_sample(feature: jax.Array) -> tuple[jax.Array, jax.Array]:
+        edges, distinct = edges_of(X[chosen, feature])
+        is_enough = (distinct > max_bins) & (live_before[-1] > size)
+        return lax.cond(is_enough, lambda _: (edges, distinct), of_all_rows, feature)
+
+    return lax.map(of_sample, jnp.arange(features))
+
+
+def _require_exact(distinct: np.ndarray, columns: Schema) -> None:
+    feature = int(distinct.argmax())
+    if distinct[feature] > MAX_BINS:
+        raise ValueError(
+            f"max_bins=None gives every distinct value a bin, but column {labels(columns)[feature]!r} has "
+            f"{distinct[feature]} and the limit is {MAX_BINS}. Set max_bins, or round the column."
+        )
+
+
+def unite(edges: Any, feature: np.ndarray, threshold: np.ndarray) -> Any:
+    """`edges` with more thresholds, given as (splits,) features and (splits,) finite or -inf float64 values."""
+    feature, threshold = np.unique([feature, threshold + 0.0], axis=1)
+    feature = feature.astype(int)
+    place = np.arange(len(feature)) - np.searchsorted(feature, feature)
+    more = np.full((len(edges), place.max(initial=-1) + 1), np.inf)
+    more[feature, place] = threshold
+    xp = edges.__array_namespace__()
+
+    def ascending(words: Any) -> Any:
+        flip = (words[..., 1] >> 31) * np.uint32(2**32 - 1)
+        order = xp.lexsort((words[..., 0] ^ flip, words[..., 1] ^ (flip | np.uint32(2**31))))
+        return xp.take_along_axis(words, order[..., None], 1)
+
+    edges = ascending(xp.concatenate([edges, to_words(more)], 1))
+    repeated = (edges == xp.roll(edges, 1, 1)).all(-1, keepdims=True)
+    return ascending(xp.where(repeated, _INFINITY[None, None], edges))
+
+
+def _sizes(edges: Any, columns: Schema) -> tuple[Any, int]:
+    """(features,) the bins or categories of each feature, and a bound on them that is known while tracing."""
+    xp = edges.__array_namespace__()
+    categories = np.array([len(column.categories) for column in columns], np.int32)
+    size = xp.maximum(1 + (edges[..., 1] != _INFINITY[1]).sum(1, dtype=np.int32), categories)
+    return size, int(max(edges.shape[1], categories.max()) if isinstance(size, jax.core.Tracer) else size.max())
+
+
+def code(table: Table | jax.Array, columns: Schema, edges: Any, like: Binned | None = None) -> tuple[Binned, Any]:
+    """The binned rows, and `edges` padded as a `Dataset` holds them. `like` gives a layout and a type of code."""
+    traced = isinstance(edges, jax.core.Tracer)
+    edges = edges if traced else np.asarray(edges)
+    size, most = _sizes(edges, columns)
+    if like is None:
+        if most > MAX_BINS:
+            raise ValueError(f"A feature would have {most} bins, but the limit is {MAX_BINS}. Lower max_bins.")
+        edges = _resized(edges, 255 if most <= 255 else padded(most))
+    dtype = np.uint8 if edges.shape[1] == 255 else np.uint16
+    if isinstance(table, Table) and not traced:
+        from jaxboost.kernels.cpu import binning as cpu
+
+        limits = _limits(_floor(from_words(edges), table.dtype), columns)
+        by_row, by_column, has_missing = cpu.code_rows(table.rows, table.n_rows, limits, dtype)
+    else:
+        X = jnp.asarray(table.block(0, table.n_rows)) if isinstance(table, Table) else table
+        by_row, by_column, has_missing = xla.code_rows(X, _limits(floor_words(edges, X.dtype), columns), dtype)
+    if like is None:
+        is_category = tuple(column.kind == "category" for column in columns)
+        layout = Layout.of(size, has_missing if traced else np.asarray(has_missing), is_category, most)
+    with jax.ensure_compile_time_eval():
+        return jax.device_put((Binned(by_row, by_column, like.layout if like else layout), edges), may_alias=True)
+
+
+def _resized(edges: Any, room: int) -> Any:
+    filling = np.broadcast_to(_INFINITY, (len(edges), max(0, room - edges.shape[1]), 2))
+    return edges.__array_namespace__().concatenate([edges[:, :room], filling], 1)
+
+
+def _floor(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """`floor_words` on the host."""
+    with np.errstate(over="ignore", under="ignore"):
+        rounded = values.astype(dtype)
+        return np.nextafter(rounded, -np.inf, out=rounded, where=rounded > values)
+
+
+def _limits(edges: Any, columns: Schema) -> Any:
+    """(features, room) what a kernel searches: a category's position is binned like a whole number."""
+    last = np.array([len(column.categories) - 1 for column in columns])
+    position = np.arange(edges.shape[1], dtype=edges.dtype)[None]
+    return edges.__array_namespace__().where(position < last[:, None], position, edges)

@@ -1,0 +1,91 @@
+"""Choosing a column's bin edges. Each function takes NumPy or JAX arrays, and gives the same answer for both.
+
+Only integer arithmetic decides where an edge goes, so that no rounding can tell one device from another.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+_JITTER = np.uint32(0x9E3779B1)
+
+
+def sample_size(max_bins: int) -> int | None:
+    """The rows that quantiles are taken from: at least 64 for a bin. None is all of them."""
+    size = 64 * max(max_bins, 256)
+    return size if size <= 2**16 else None
+
+
+def sample(rows: Any, size: int, xp: Any) -> Any:
+    """(size,) positions below `rows`, which is at least `size`: one in each of `size` equal stretches.
+
+    The place within a stretch varies, or a periodic column could show just one of its phases.
+    """
+    index = xp.arange(size + 1, dtype=np.uint32)
+    bounds = _shares(xp.asarray(rows, np.uint32), index, np.uint32(size))
+    noise = index[1:] * _JITTER
+    noise = (noise ^ noise >> 15) * _JITTER >> 2
+    return (bounds[:-1] + noise % xp.maximum(xp.diff(bounds), 1)).astype(np.int32)
+
+
+def tally(values: Any) -> tuple[Any, Any]:
+    """The distinct values other than NaN, ascending, and their uint32 counts. JAX pads both, with counts of 0."""
+    xp = values.__array_namespace__()
+    values = xp.sort(values)
+    # Each run of equal values ends where the next value differs; NaN sorts last and differs from everything.
+    is_last = xp.concatenate([values[:-1] != values[1:], xp.ones(min(len(values), 1), bool)]) & (values == values)
+    last = _positions(is_last, len(values))
+    counts = last - xp.concatenate([xp.full(1, -1, last.dtype), last[:-1]])
+    return values[last], xp.maximum(counts, 0).astype(np.uint32)
+
+
+def choose(values: Any, counts: Any, max_bins: int) -> Any:
+    """(max_bins,) ascending edges for a `tally`, filled up with +inf, which is also the edge of the last bin.
+
+    An edge lies in a *gap* between neighbouring values, and a gap weighs as much as the rows on its two sides.
+    Gaps heavier than an even share all get an edge, so a common value has a bin to itself, and so has every value if
+    there are few. The remaining edges divide the weight of the other gaps evenly.
+    """
+    xp = values.__array_namespace__()
+    if len(values) < 2:
+        return xp.full(max_bins, np.inf, values.dtype)
+    weights = (counts[:-1] + counts[1:]) * (counts[1:] > 0)
+    heavy = weights >= _least_heavy(weights, max_bins - 1)
+    heavy_gaps = _positions(heavy, max_bins)
+    light = xp.cumsum(weights * ~heavy, dtype=np.uint32)
+    bins = max_bins - xp.sum(heavy_gaps >= 0, dtype=np.uint32)
+    index = xp.arange(1, max_bins + 1, dtype=np.uint32)
+    light_gaps = xp.searchsorted(light, _shares(light[-1], index, bins), side="right")
+    gaps = xp.concatenate([heavy_gaps, xp.where((index < bins) & (light[-1] > 0), light_gaps, -1)])
+    edges = xp.sort(xp.where(gaps >= 0, _between(values[gaps], values[gaps + 1]), np.inf))[:max_bins]
+    return xp.sort(xp.where(edges == xp.roll(edges, 1), np.inf, edges))
+
+
+def _least_heavy(weights: Any, edges: int) -> Any:
+    """The weight from which a gap is at least an even share of what the heavier gaps leave over."""
+    xp = weights.__array_namespace__()
+    top = xp.sort(weights)[::-1][:edges]
+    left = xp.sum(weights, dtype=np.uint32) - xp.cumsum(top, dtype=np.uint32) + top
+    is_heavy = top > (left - 1) // (edges - xp.arange(len(top), dtype=np.uint32))
+    most = np.uint32(2**32 - 1)
+    return xp.min(xp.where(is_heavy, top, most), initial=most)
+
+
+def _between(lower: Any, upper: Any) -> Any:
+    """The midpoint, or `lower` where floats have none. An infinity counts as the largest finite number."""
+    xp = lower.__array_namespace__()
+    largest = np.finfo(lower.dtype).max
+    middle = xp.maximum(lower, -largest) / 2 + xp.minimum(upper, largest) / 2
+    edge = xp.where((lower <= middle) & (middle < upper), middle, lower)
+    return xp.where(edge == 0, 0, edge)  # never -0.0
+
+
+def _shares(total: Any, index: Any, parts: Any) -> Any:
+    """`total * index // parts` in uint32 without overflow, for `index` and `parts` up to 2^16."""
+    return total // parts * index + total % parts * index // parts
+
+
+def _positions(mask: Any, size: int) -> Any:
+    """Where `mask` is true. JAX needs a `size`, and pads to it with -1."""
+    return np.flatnonzero(mask) if isinstance(mask, np.ndarray) else jnp.flatnonzero(mask, size=size, fill_value=-1)

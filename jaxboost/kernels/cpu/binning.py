@@ -1,0 +1,109 @@
+"""Coding rows on the host."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxboost.kernels.cpu.compiler import in_parallel, inner, kernel
+from jaxboost.kernels.layout import GROUP, padded, row_shape
+
+_TILE = 128  # rows whose values in one group of features stay in the first-level cache
+_BLOCK_CELLS = 2**18
+u64 = np.uint64  # unsigned indices spare Numba the test for negative ones
+
+
+def code_rows(
+    read: Callable[[int, int], np.ndarray], rows: int, edges: np.ndarray, dtype: type
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The twin of `xla.binning.code_rows`, on blocks of rows, so that no float copy of the table is ever whole.
+
+    Args:
+        read: Gives rows `start` to `stop` as a (rows, features) array of the dtype of `edges`, in C or Fortran order.
+        rows: The number of rows.
+        edges: (features, room), ascending, each row ending in +inf.
+        dtype: The type of a code.
+    """
+    features, room = edges.shape
+    groups, width = row_shape(features)
+    by_row = _aligned_zeros((groups, padded(rows), width), dtype)
+    by_column = _aligned_zeros((features, padded(rows)), dtype)
+    has_missing = np.zeros(features, bool)
+    table = np.full((features, 1 << room.bit_length()), np.inf, edges.dtype)
+    table[:, :room] = edges
+    steps = np.frexp((edges < np.inf).sum(1))[1].astype(np.int64)
+    block_rows = _block_rows(features)
+
+    def run(start: int, stop: int) -> None:
+        for first in range(start, stop, block_rows):
+            block = read(first, min(stop, first + block_rows))
+            _code(*_flat(block), first, table, steps, by_row, by_column, has_missing)
+
+    in_parallel(run, rows, block_rows)
+    return by_row, by_column, has_missing
+
+
+def _block_rows(features: int) -> int:
+    return -(-_BLOCK_CELLS // (features * _TILE)) * _TILE
+
+
+def _flat(block: np.ndarray) -> tuple[np.ndarray, int, int, int]:
+    """A block's values, rows, and strides by row and feature: one type to compile for, whatever the order."""
+    rows, features = block.shape
+    by_rows = block.flags.c_contiguous
+    values = block.ravel("C" if by_rows else "F")
+    values.flags.writeable = False
+    return (values, rows, features, 1) if by_rows else (values, rows, 1, rows)
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that `jax.device_put` adopts without a copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+@inner
+def _advance(edges: np.ndarray, at: np.uint64, step: np.uint64, value: float) -> np.uint64:
+    return at + step * u64(edges[at + step - u64(1)] < value)
+
+
+@kernel
+def _code(
+    values: np.ndarray,
+    rows: int,
+    row_stride: int,
+    feature_stride: int,
+    first: int,
+    table: np.ndarray,
+    steps: np.ndarray,
+    by_row: np.ndarray,
+    by_column: np.ndarray,
+    has_missing: np.ndarray,
+) -> None:
+    x = np.zeros(_TILE, values.dtype)
+    below = np.zeros(_TILE, np.uint32)
+    for tile in range(0, rows, _TILE):
+        size = min(_TILE, rows - tile)
+        for f in range(len(table)):
+            edges = table[f]
+            for i in range(size):
+                x[i] = values[u64((tile + i) * row_stride + f * feature_stride)]
+            # Four searches without branches run side by side, since each waits for its own loads.
+            for i in range(0, size, 4):
+                a = b = c = d = u64(0)
+                xa, xb, xc, xd = x[u64(i)], x[u64(i + 1)], x[u64(i + 2)], x[u64(i + 3)]
+                step = u64(1 << steps[f] >> 1)
+                while step:
+                    a, b = _advance(edges, a, step, xa), _advance(edges, b, step, xb)
+                    c, d = _advance(edges, c, step, xc), _advance(edges, d, step, xd)
+                    step >>= u64(1)
+                below[u64(i)], below[u64(i + 1)], below[u64(i + 2)], below[u64(i + 3)] = a, b, c, d
+            missing = False
+            column = by_column[f, first + tile :]
+            for i in range(size):
+                column[i] = below[i] + (x[i] == x[i])
+                missing |= x[i] != x[i]
+            for i in range(size):
+                by_row[u64(f // GROUP), u64(first + tile + i), u64(f % GROUP)] = column[i]
+            if missing:
+                has_missing[f] = True

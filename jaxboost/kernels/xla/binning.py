@@ -1,0 +1,34 @@
+"""Coding rows in plain JAX."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxboost.kernels.layout import padded, row_shape
+
+
+@functools.partial(jax.jit, static_argnames="dtype")
+def code_rows(X: jax.Array, edges: jax.Array, dtype: type) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Code each value as 1 plus the number of edges below it, and NaN as 0.
+
+    Args:
+        X: (rows, features) floats.
+        edges: (features, room) of the same dtype, ascending, each row ending in +inf.
+        dtype: The type of a code.
+
+    Returns:
+        `Binned.by_row`, `Binned.by_column`, and (features,) whether any value is missing.
+    """
+    rows, features = X.shape
+    groups, width = row_shape(features)
+
+    def code(feature: jax.Array) -> jax.Array:
+        values = X[:, feature]
+        below = jnp.searchsorted(edges[feature], values, method="scan_unrolled")
+        return jnp.pad(jnp.where(jnp.isnan(values), 0, below + 1).astype(dtype), (0, padded(rows) - rows))
+
+    by_column = lax.map(code, jnp.arange(features))
+    by_row = jnp.pad(by_column, ((0, groups * width - features), (0, 0))).reshape(groups, width, -1)
+    return by_row.transpose(0, 2, 1), by_column, jnp.isnan(X).any(0)
