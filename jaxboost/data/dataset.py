@@ -8,11 +8,13 @@ from typing import Any, Protocol, runtime_checkable
 import jax
 import numpy as np
 
-from jaxboost.config import MAX_BINS
+from jaxboost.config import MAX_BINS, MAX_FEATURES, MAX_ROWS
 from jaxboost.data import bins, rows, tables
+from jaxboost.data.device import as_jax
 from jaxboost.data.schema import Schema, labels
-from jaxboost.data.table import Table
 from jaxboost.kernels.layout import Binned, padded, row_shape
+
+MAX_CELLS = 2**36  # rows times features: codes take two bytes for each, however sparse X is
 
 
 @jax.tree_util.register_dataclass
@@ -94,18 +96,21 @@ def dataset(
         raise ValueError(f"max_bins must be None or a whole number from 2 to {MAX_BINS}, but is {max_bins!r}.")
     if like is not None and not isinstance(like, Dataset | Fitted):
         raise TypeError(f"like must be a Dataset or a Model, but is a {type(like).__name__}.")
-    weight = rows.checked_weight(weight, None, copy=True)
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (X, like.edges if isinstance(like, Dataset) else None))
     # Rows that are known while someone else's function is traced are binned there and then.
     with contextlib.nullcontext() if traced else jax.ensure_compile_time_eval():
         X = _nearest(X)
-        live = _live(weight, X)
-        table, columns = tables.learn(X, categorical, live) if like is None else _read(X, like.columns, categorical)
-        n_rows = table.n_rows if isinstance(table, Table) else len(table)
-        if not n_rows:
-            raise ValueError("X has no rows.")
+        source = tables.Source(X)
+        n_rows = source.n_rows
+        _require_size(n_rows, len(source.names if like is None else like.columns))
         fields = _fields(y, weight, offset, extra, n_rows, copy=True)
         buckets = None if groups is None else rows.bucket_groups(groups, n_rows)
+        live = _live(fields["weight"], X)
+        if like is None:
+            table, columns = source.learn(categorical, live)
+        else:
+            _require_categories(categorical, like.columns)
+            table, columns = source.read(like.columns), like.columns
         if isinstance(like, Dataset):
             binned, edges = bins.code(table, columns, like.edges, like.binned)
         else:
@@ -114,11 +119,18 @@ def dataset(
     return Dataset(**fields, binned=binned, edges=edges, groups=buckets, columns=columns, n_rows=n_rows)
 
 
+def _require_size(n_rows: int, features: int) -> None:
+    sizes = (("rows", n_rows, MAX_ROWS), ("features", features, MAX_FEATURES), ("cells", n_rows * features, MAX_CELLS))
+    for what, size, limit in sizes:
+        if not 1 <= size <= limit:
+            raise ValueError(f"X has {size} {what}, but must have from 1 to {limit}.")
+
+
 def _nearest(X: Any) -> Any:
     """A JAX array in host memory as a NumPy view, which is binned faster and compiles nothing."""
     if not tables.on_device(X):
         return X
-    X = X if isinstance(X, jax.Array) else jax.dlpack.from_dlpack(X)
+    X = jax.lax.stop_gradient(X) if isinstance(X, jax.core.Tracer) else as_jax(X)
     in_host_memory = not isinstance(X, jax.core.Tracer) and all(device.platform == "cpu" for device in X.devices())
     return np.asarray(X) if in_host_memory else X
 
@@ -130,11 +142,10 @@ def _live(weight: Any, X: Any) -> Any:
     return None if weight is None or np.all(live := np.asarray(weight) > 0) else live
 
 
-def _read(X: Any, columns: Schema, categorical: Any) -> tuple[Any, Schema]:
+def _require_categories(categorical: Any, columns: Schema) -> None:
     for feature in tables.declared(categorical, [column.name for column in columns]):
         if columns[feature].kind != "category":
             raise ValueError(f"categorical names column {labels(columns)[feature]!r}, which is no category in `like`.")
-    return (tables.read_device if tables.on_device(X) else tables.read)(X, columns), columns
 
 
 def _splits(model: Fitted) -> tuple[np.ndarray, np.ndarray]:
@@ -162,7 +173,7 @@ def checked(data: Dataset) -> Dataset:
 
 
 def _fields(y: Any, weight: Any, offset: Any, extra: Any, n_rows: int, *, copy: bool) -> dict[str, Any]:
-    weight = rows.checked_weight(weight, n_rows)
+    weight = rows.checked_weight(weight, n_rows, copy=copy)
     return {
         "y": rows.checked_scores(y, "y", n_rows, weight, copy=copy),
         "weight": weight,

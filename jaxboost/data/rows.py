@@ -8,23 +8,25 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxboost.data.cells import is_null
+from jaxboost.data.device import as_jax, on_device
 from jaxboost.kernels.layout import padded
 
 
-def per_row(values: Any, name: str, n_rows: int | None, *, copy: bool = False) -> Any:
+def per_row(values: Any, name: str, n_rows: int, *, copy: bool = False) -> Any:
     """(rows, ...) real numbers, with NaN for a null: a JAX array as it is, anything else as a NumPy array."""
     if values is None:
         raise TypeError(f"{name} is None, but must have a number for each row.")
-    if hasattr(values, "__dlpack_device__") and not hasattr(values, "to_numpy") and not isinstance(values, np.ndarray):
-        values = values if isinstance(values, jax.Array) else jax.dlpack.from_dlpack(values, copy=True)
-    if isinstance(values, list | tuple) and values and isinstance(values[0], jax.core.Tracer):
+    if on_device(values):
+        values = as_jax(values, copy=True)
+    if isinstance(values, list | tuple) and any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, values))):
         values = jax.numpy.asarray(values)
     array = values if isinstance(values, jax.Array) else _numbers(values, name, copy)
     if array.dtype.kind == "c":
         raise TypeError(f"{name} must hold real numbers, but is {array.dtype}.")
     if not array.ndim:
         raise ValueError(f"{name} must have an entry for each row, but is a single value.")
-    if n_rows is not None and len(array) != n_rows:
+    if len(array) != n_rows:
         raise ValueError(f"{name} has {len(array)} rows, but X has {n_rows}.")
     return array
 
@@ -64,13 +66,7 @@ def _plain(values: Any) -> np.ndarray:
     return array
 
 
-def is_null(item: Any) -> bool:
-    """Whether an object is None, NaN, NaT or pandas' NA, whose comparisons give NA again."""
-    differs = item is None or item != item
-    return differs is item or (isinstance(differs, bool | np.bool_) and bool(differs))
-
-
-def checked_weight(weight: Any, n_rows: int | None, *, copy: bool = False) -> Any:
+def checked_weight(weight: Any, n_rows: int, *, copy: bool = False) -> Any:
     """None, or (rows,) finite weights, none negative and some positive."""
     if weight is None:
         return None

@@ -15,6 +15,17 @@ def precision(dtype: np.dtype) -> np.dtype:
     return _SINGLE if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else _DOUBLE
 
 
+def require_shape(shape: tuple[int, ...], features: int | None = None) -> None:
+    """Refuse what is no matrix, or has another number of features than in training."""
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be a 2D table of rows and features, but has shape {shape}. "
+            "Reshape your data: X.reshape(-1, 1) is one feature, and X.reshape(1, -1) is one row."
+        )
+    if features is not None and shape[1] != features:
+        raise ValueError(f"X has {shape[1]} features, but training had {features}.")
+
+
 class Table(abc.ABC):
     """Converts only the part that is asked for. Any number of threads may read it."""
 

@@ -1,0 +1,81 @@
+"""Columns of pandas, polars and Arrow frames."""
+
+from collections.abc import Callable
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.exceptions import DuplicateError
+
+from jaxboost.data.cells import Cells, from_array, from_levels, from_objects
+
+
+def open_frame(X: Any) -> tuple[list, int, Callable[[int], Cells]] | None:
+    """The names, the number of rows and a reader of columns by position, or None if X is no frame."""
+    if nw.dependencies.is_pandas_dataframe(X):  # narwhals refuses repeated names, even of columns that nobody reads
+        names = X.columns.tolist()
+        return names, len(X), lambda index: _pandas_cells(X[names[index]] if X.columns.is_unique else X.iloc[:, index])
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except DuplicateError as error:
+        raise ValueError(f"X has columns of the same name. {error}") from error
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Collect it first.")
+    if not isinstance(frame, nw.DataFrame):
+        if isinstance(frame, nw.Series) or not hasattr(X, "column_names"):
+            return None
+        frame = nw.from_arrow(X, backend="pyarrow")  # a record batch
+    names = frame.columns
+    return names, len(frame), lambda index: _series_cells(frame.get_column(names[index]))
+
+
+def _series_cells(series: nw.Series) -> Cells:
+    dtype, native = series.dtype, series.to_native()
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
+        if series.implementation.is_pandas_like():
+            return _pandas_cells(series.to_pandas())
+        index, levels = (_polars_levels if series.implementation.is_polars() else _arrow_levels)(native)
+        return Cells("text" if dtype == nw.String else "category", index, levels=levels)
+    if dtype == nw.Decimal:
+        return from_array(series.cast(nw.Float64).to_numpy())
+    if dtype.is_float() or dtype in (nw.Date, nw.Datetime, nw.Duration):
+        return from_array(series.to_numpy())
+    if dtype == nw.Boolean or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
+        if not series.null_count():
+            return from_array(series.to_numpy())
+        # Left to itself, a library shows nulls by turning integers into floats, which merges large ones.
+        return from_array(series.fill_null(False if dtype == nw.Boolean else 0).to_numpy(), series.is_null().to_numpy())
+    return from_objects(series.to_list())
+
+
+def _pandas_cells(series: Any) -> Cells:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return from_array(series.to_numpy())
+    if dtype.name == "category":
+        return Cells("category", series.array.codes, levels=np.asarray(dtype.categories, object))
+    if dtype.name.startswith("dictionary"):
+        index, levels = _arrow_levels(series.array.__arrow_array__())
+        return Cells("category", index, levels=levels)
+    if dtype.name.startswith("period"):
+        series, dtype = series.dt.start_time, np.dtype("M8")
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        return from_array(series.to_numpy(dtype.numpy_dtype, na_value=0), series.isna().to_numpy())
+    if dtype.kind == "M" and hasattr(dtype, "tz"):
+        return from_array(series.dt.tz_convert(None).to_numpy())
+    index, levels = series.factorize()
+    return from_levels(index, np.asarray(levels, object).tolist())
+
+
+def _arrow_levels(chunks: Any) -> tuple[np.ndarray, list]:
+    """(rows,) indices with -1 for a null, and the values that they stand for."""
+    array = chunks.dictionary_encode().combine_chunks()
+    return array.indices.cast("int32").fill_null(-1).to_numpy(), array.dictionary.to_pylist()
+
+
+def _polars_levels(series: Any) -> tuple[np.ndarray, list]:
+    import polars as pl
+
+    if not isinstance(series.dtype, pl.Enum):
+        series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
+    return series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), series.dtype.categories.to_list()
