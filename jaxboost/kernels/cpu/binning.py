@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxboost.kernels.cpu.compiler import in_parallel, inner, kernel
+from jaxboost.kernels.cpu.compiler import in_parallel, kernel
 from jaxboost.kernels.layout import GROUP, padded, row_shape
 
 _TILE = 128  # rows whose values in one group of features stay in the first-level cache
@@ -62,11 +62,6 @@ def _aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-@inner
-def _advance(edges: np.ndarray, at: np.uint64, step: np.uint64, value: float) -> np.uint64:
-    return at + step * u64(edges[at + step - u64(1)] < value)
-
-
 @kernel
 def _code(
     values: np.ndarray,
@@ -83,27 +78,23 @@ def _code(
     x = np.zeros(_TILE, values.dtype)
     below = np.zeros(_TILE, np.uint32)
     for tile in range(0, rows, _TILE):
-        size = min(_TILE, rows - tile)
-        for f in range(len(table)):
-            edges = table[f]
+        size = u64(min(_TILE, rows - tile))
+        for f in range(u64(len(table))):
+            at, row = u64(tile * row_stride) + f * u64(feature_stride), u64(first + tile)
             for i in range(size):
-                x[i] = values[u64((tile + i) * row_stride + f * feature_stride)]
-            # Four searches without branches run side by side, since each waits for its own loads.
-            for i in range(0, size, 4):
-                a = b = c = d = u64(0)
-                xa, xb, xc, xd = x[u64(i)], x[u64(i + 1)], x[u64(i + 2)], x[u64(i + 3)]
-                step = u64(1 << steps[f] >> 1)
-                while step:
-                    a, b = _advance(edges, a, step, xa), _advance(edges, b, step, xb)
-                    c, d = _advance(edges, c, step, xc), _advance(edges, d, step, xd)
-                    step >>= u64(1)
-                below[u64(i)], below[u64(i + 1)], below[u64(i + 2)], below[u64(i + 3)] = a, b, c, d
+                x[i] = values[at + i * u64(row_stride)]
+            below[:] = 0
+            # The searches of a tile advance together and without branches, so that none waits for its own loads.
+            step = np.uint32(1 << steps[f] >> 1)
+            while step:
+                for i in range(size):
+                    below[i] += step * np.uint32(table[f, np.uint32(below[i] + step - u64(1))] < x[i])
+                step = np.uint32(step >> 1)
             missing = False
-            column = by_column[f, first + tile :]
             for i in range(size):
-                column[i] = below[i] + (x[i] == x[i])
+                by_column[f, row + i] = below[i] + (x[i] == x[i])
                 missing |= x[i] != x[i]
             for i in range(size):
-                by_row[u64(f // GROUP), u64(first + tile + i), u64(f % GROUP)] = column[i]
+                by_row[f // u64(GROUP), row + i, f % u64(GROUP)] = by_column[f, row + i]
             if missing:
                 has_missing[f] = True
