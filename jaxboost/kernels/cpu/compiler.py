@@ -8,23 +8,32 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
+from numba.extending import register_jitable
 
 CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
 
 
 def kernel(function: Callable) -> Any:
     """Compile `function` on first use, and keep its machine code on disk where a folder is writable."""
+    return _cached(numba.njit, function, nogil=True)
+
+
+def c_function(function: Callable, signature: Any) -> Any:
+    """As `kernel`, but compiled now, to be called from C."""
+    return _cached(numba.cfunc, function, signature)
+
+
+def _cached(compiler: Callable, function: Callable, *args: Any, **options: Any) -> Any:
     # Numba's cache notices neither a change to a callee in another file nor bounds checks being turned on.
     function.__qualname__ += f"_{_BUILD}"
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    with contextlib.suppress(RuntimeError):
-        compiled.enable_caching()
-    return compiled
+    with contextlib.suppress(RuntimeError):  # no folder is writable
+        return compiler(*args, cache=True, error_model="numpy", **options)(function)
+    return compiler(*args, error_model="numpy", **options)(function)
 
 
 def inner(function: Callable) -> Any:
     """A function that only kernels call. It is compiled into them."""
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    return register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -44,5 +53,5 @@ def in_parallel(run: Callable[[int, int], Any], size: int, grain: int, n_jobs: i
         list(pool.map(run, bounds, bounds[1:]))
 
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("[fp][fo][io]*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("[fps][foc][ioa]*.py")))
 _BUILD = hashlib.sha256(_SOURCES + repr(numba.config.BOUNDSCHECK).encode()).hexdigest()[:8]  # type: ignore[attr-defined]

@@ -1,0 +1,204 @@
+"""`left_sums` on CPU.
+
+A task sums one leaf's rows over one group of features. When that would leave threads idle, the tiles are cut into
+parts as well, and a second wave of tasks adds the parts up. One 64-bit add updates h (the low word, never negative,
+so it never borrows) and g (the high word).
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, prefetch, shape
+from jaxboost.kernels.cpu.partition import LANES, Rows
+from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, thread_count
+from jaxboost.kernels.cpu.scatter import HALF, STRIDE, add_row
+from jaxboost.kernels.layout import GROUP, Binned
+from jaxboost.kernels.ops import Siblings
+
+u64 = np.uint64
+_RUN = 2048  # rows whose codes stay in cache between the two halves of a group
+_AHEAD = 32  # prefetch distance in rows
+_ONE, _MANY = (0,), (0,) * LANES  # a tuple's length is known when compiling
+
+# The buffers of the call.
+_SUMS, _CODES, _ORDER, _BOUNDS, _STATS, _START, _SIZE, _CELLS, _NUMERIC = range(1, 10)
+_COUNT, _LEAVES, _PARENT, _FIRST, _RESULT, _PARTIAL = range(10, 16)
+
+
+def left_sums(threads: int, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
+    layout, (tiles, groups) = binned.layout, (len(rows.bounds), len(binned.by_row))
+    partials = 1 if groups >= 4 * threads else min(tiles * len(siblings.leaves), 32 * threads)
+    results = [jax.ShapeDtypeStruct(s, np.int32) for s in (sums.shape, (partials, *sums.shape[1:]))]
+    cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells)
+    return launch(_left_sums, threads, results, sums, binned.by_row, *rows, *cells, *siblings, aliases=(0,))[0]
+
+
+@inner
+def _smaller_side(frame: int, pair: int) -> tuple[int, int]:
+    """The sibling with fewer rows to sum, and their number."""
+    bounds, leaves = flat(frame, _BOUNDS, np.int32), flat(frame, _LEAVES, np.int32)
+    tiles, room = shape(frame, _BOUNDS)[0], shape(frame, _BOUNDS)[1]
+    is_root, left, right = flat(frame, _PARENT, np.int32)[pair] < 0, 0, 0
+    for tile in range(tiles):
+        at = 4 * (tile * room + leaves[2 * pair])
+        left += bounds[at + 1] - bounds[at]
+        if not is_root:
+            at = 4 * (tile * room + leaves[2 * pair + 1])
+            right += bounds[at + 1] - bounds[at]
+    return (0, left) if is_root or left <= right else (1, right)
+
+
+@inner
+def _add_run(cells: Any, zero: Any, codes: Any, width: int, stats: Any, run: Any, count: int, lanes: tuple) -> None:
+    for half in range(0, width, HALF):
+        own_cells, own_zero = cells[zero[half] * len(lanes) :], zero[half:] - zero[half]
+        for k in range(u64(count)):
+            ahead, row = u64(run[k + u64(_AHEAD)]), u64(run[k])
+            prefetch(codes, ahead * u64(width))
+            prefetch(stats, ahead * u64(len(lanes)))
+            add_row(own_cells, own_zero, codes, row * u64(width) + u64(half), u64(width - half), stats, row, lanes)
+
+
+@inner
+def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, last_tile: int) -> tuple[Any, Any]:
+    """The (cells × lanes) sums of single codes over these tiles, and the cell of each feature's code 0."""
+    rows, width, lanes = shape(frame, _CODES)[1], shape(frame, _CODES)[2], shape(frame, _STATS)[2]
+    size, is_narrow = flat(frame, _SIZE, np.int32)[group * GROUP :], holds(frame, _CODES, DataType.U8.value)
+    zero = np.empty(width + 1, np.int64)
+    zero[0] = 0
+    for f in range(width):
+        zero[f + 1] = zero[f] + (STRIDE if is_narrow else size[f] + 1 if f < len(size) else 1)
+    # With this slack no code can lead outside, whatever the layout claims.
+    cells = np.empty((zero[width] + (0 if is_narrow else 2**16)) * lanes + 8, np.int64)
+    cells = cells[-(np.int64(cells.ctypes.data) >> 3) & 7 :]
+    for f in range(min(width, len(size))):
+        cells[zero[f] * lanes : (zero[f] + size[f] + 1) * lanes] = 0
+
+    order, bounds = flat(frame, _ORDER, np.uint32), flat(frame, _BOUNDS, np.uint32)
+    stats = flat(frame, _STATS, np.int64)[block * rows * lanes : (block + 1) * rows * lanes]
+    narrow, wide = flat(frame, _CODES, np.uint8)[group * rows * width :], flat(frame, _CODES, np.uint16)[group * rows * width :]
+    run, tile, at, end, count = np.zeros(_RUN + _AHEAD, np.uint32), first_tile, 0, 0, 0
+    while True:
+        while count < len(run) and (at < end or tile < last_tile):
+            if at == end:
+                span = 4 * (tile * shape(frame, _BOUNDS)[1] + leaf)
+                at, end, tile = np.int64(bounds[span]), np.int64(bounds[span + 1]), tile + 1
+            taken = min(end - at, len(run) - count)
+            for k in range(u64(taken)):
+                run[u64(count) + k] = order[u64(at) + k]
+            at, count = at + taken, count + taken
+        ready = min(count, _RUN)
+        if is_narrow and lanes == 1:
+            _add_run(cells, zero, narrow, width, stats, run, ready, _ONE)
+        elif is_narrow:
+            _add_run(cells, zero, narrow, width, stats, run, ready, _MANY)
+        elif lanes == 1:
+            _add_run(cells, zero, wide, width, stats, run, ready, _ONE)
+        else:
+            _add_run(cells, zero, wide, width, stats, run, ready, _MANY)
+        count -= ready
+        if not count:
+            return cells, zero
+        for k in range(count):
+            run[k] = run[_RUN + k]
+
+
+@inner
+def _write(frame: int, cells: Any, zero: Any, group: int, block: int, out: Any) -> None:
+    """Turn sums of single codes into one slot's (channels, 2, cells), as the layout defines them."""
+    start, size, length = flat(frame, _START, np.int32), flat(frame, _SIZE, np.int32), flat(frame, _CELLS, np.int32)
+    channels, total, lanes = shape(frame, _SUMS)[1], shape(frame, _SUMS)[3], shape(frame, _STATS)[2]
+    for channel in range(block * lanes, min(channels, (block + 1) * lanes)):
+        for feature in range(group * GROUP, min(len(start), (group + 1) * GROUP)):
+            source, bins = u64(zero[feature % GROUP] * lanes + channel % lanes), u64(size[feature])
+            h, missing = u64(2 * channel * total + start[feature]), cells[source]
+            g, running = h + u64(total), 0
+            if start[feature] >= flat(frame, _NUMERIC, np.int32)[0]:
+                for t in range(bins + u64(1)):
+                    out[h + t], out[g + t] = cells[source + t * u64(lanes)], cells[source + t * u64(lanes)] >> 32
+                continue
+            for t in range(bins):
+                running += cells[source + (t + u64(1)) * u64(lanes)]
+                out[h + t], out[g + t] = running, running >> 32
+            if length[feature] > size[feature]:
+                for t in range(bins):
+                    out[h + bins + t] = out[h + t] + np.int32(missing)
+                for t in range(bins):
+                    out[g + bins + t] = out[g + t] + np.int32(missing >> 32)
+
+
+@inner
+def _slot(frame: int, buffer: int, slot: int) -> Any:
+    length = shape(frame, _SUMS)[1] * 2 * shape(frame, _SUMS)[3]
+    return flat(frame, buffer, np.int32)[slot * length : (slot + 1) * length]
+
+
+@inner
+def _finish(frame: int, pair: int, side: int, group: int, block: int, parts: int) -> None:
+    """Add the other parts to the first, and take the sibling from the parent."""
+    start, length = flat(frame, _START, np.int32), flat(frame, _CELLS, np.int32)
+    channels, total, lanes = shape(frame, _SUMS)[1], shape(frame, _SUMS)[3], shape(frame, _STATS)[2]
+    slot, parent_slot = flat(frame, _FIRST, np.int32)[0] + 2 * pair, flat(frame, _PARENT, np.int32)[pair]
+    built, sibling = _slot(frame, _SUMS, slot + side), _slot(frame, _SUMS, slot + 1 - side)
+    feature, last = group * GROUP, min(len(start), (group + 1) * GROUP)
+    while feature < last:
+        low, high = start[feature], start[feature]
+        while feature < last and start[feature] == high:
+            high, feature = high + length[feature], feature + 1
+        for line in range(2 * block * lanes, 2 * min(channels, (block + 1) * lanes)):
+            for part in range(1, parts):
+                partial = _slot(frame, _PARTIAL, pair * (parts - 1) + part - 1)
+                for t in range(u64(line * total + low), u64(line * total + high)):
+                    built[t] += partial[t]
+            if parent_slot >= 0:
+                parent = _slot(frame, _SUMS, parent_slot)
+                for t in range(u64(line * total + low), u64(line * total + high)):
+                    sibling[t] = parent[t] - built[t]
+
+
+@inner
+def _unpack(frame: int, task: int) -> tuple[int, int, int, int]:
+    """The pair, group, block of lanes and part. Tasks that run together read the same rows or their neighbours."""
+    pairs, groups, blocks = flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)[0], shape(frame, _STATS)[0]
+    return task // blocks % pairs, task // (blocks * pairs) % groups, task % blocks, task // (blocks * pairs * groups)
+
+
+@addressed
+def _sum_part(ticket: int) -> None:
+    frame, parts, task = read_ticket(ticket)
+    pair, group, block, part = _unpack(frame, task)
+    side, tiles = _smaller_side(frame, pair)[0], shape(frame, _BOUNDS)[0]
+    leaf = flat(frame, _LEAVES, np.int32)[2 * pair + side]
+    cells, zero = _code_sums(frame, leaf, group, block, tiles * part // parts, tiles * (part + 1) // parts)
+    slot = pair * (parts - 1) + part - 1 if part else flat(frame, _FIRST, np.int32)[0] + 2 * pair + side
+    _write(frame, cells, zero, group, block, _slot(frame, _PARTIAL if part else _SUMS, slot))
+    if parts == 1:
+        _finish(frame, pair, side, group, block, parts)
+
+
+@addressed
+def _merge_parts(ticket: int) -> None:
+    frame, parts, task = read_ticket(ticket)
+    pair, group, block, _ = _unpack(frame, task)
+    _finish(frame, pair, _smaller_side(frame, pair)[0], group, block, parts)
+
+
+def _left_sums(frame: int) -> int:
+    if answered_query(frame) or not flat(frame, _COUNT, np.int32)[0]:
+        return 0
+    pairs, (groups, _, width) = flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)
+    blocks, cells, rows, most = shape(frame, _STATS)[0], shape(frame, _SUMS)[1] * shape(frame, _SUMS)[3], 0, 1
+    for pair in range(pairs):
+        count = _smaller_side(frame, pair)[1]
+        rows, most = rows + count, max(most, count)
+    threads = thread_count(frame, rows * groups * width * blocks // 2 + pairs * cells)
+    # Enough parts that the longest task is a small share of a thread's work, while each still has rows to speak of.
+    parts = 1 if threads == 1 else -(-4 * threads * most // max(1, rows * groups * blocks))
+    parts = max(1, min(parts, shape(frame, _BOUNDS)[0], 1 + shape(frame, _PARTIAL)[0] // pairs, rows // (2048 * pairs)))
+    error = run_tasks(frame, _sum_part(), pairs * groups * blocks * parts, threads, parts)
+    if error or parts == 1:
+        return error
+    return run_tasks(frame, _merge_parts(), pairs * groups * blocks, thread_count(frame, pairs * cells * parts // 4), parts)

@@ -1,0 +1,149 @@
+"""Which rows are in which leaf, kept as index lists so that a split reads only its own rows.
+
+Rows are cut into tiles, and each tile keeps its part of `order` grouped by leaf, so tiles split in parallel and stay
+in cache. `bounds[tile, leaf]` holds two ranges of `order`: rows that add to sums, and rows whose h and g are all 0
+(padding, and rows left out of a sample), which follow the splits but are never summed.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, shape
+from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, thread_count
+from jaxboost.kernels.layout import Binned
+from jaxboost.kernels.ops import Splits
+
+u64 = np.uint64
+LANES = 4  # channels that one vector add updates
+
+
+class Rows(NamedTuple):
+    """`order` is (rows,), `bounds` is (tiles, leaves, 2, 2) and `stats` is (blocks of lanes, rows, lanes, 2)."""
+
+    order: jax.Array
+    bounds: jax.Array
+    stats: jax.Array
+
+
+def start(threads: int, h: jax.Array, g: jax.Array, leaves: int) -> Rows:
+    channels, rows = h.shape
+    lanes = 1 if channels == 1 else LANES
+    shapes = (rows,), (min(64, -(-rows // 8192)), leaves, 2, 2), (-(-channels // lanes), rows, lanes, 2)
+    return Rows(*launch(_start_rows, threads, [jax.ShapeDtypeStruct(s, np.int32) for s in shapes], h, g))
+
+
+@addressed
+def _start_tile(ticket: int) -> None:
+    frame, _, tile = read_ticket(ticket)
+    h, g, order, bounds = flat(frame, 1, np.int32), flat(frame, 2, np.int32), flat(frame, 3, np.uint32), flat(frame, 4, np.uint32)
+    stats = flat(frame, 5, np.int32)
+    channels, rows, tiles, lanes = shape(frame, 1)[0], len(order), shape(frame, 4)[0], shape(frame, 5)[2]
+    low, high = u64(rows * tile // tiles), u64(rows * (tile + 1) // tiles)
+    adds = np.zeros(high - low, np.int32)
+    for channel in range(shape(frame, 5)[0] * lanes):
+        source = u64(min(channel, channels - 1) * rows)
+        target = u64(2 * (channel // lanes * rows * lanes + channel % lanes))
+        for row in range(low, high):
+            stats[target + row * u64(2 * lanes)] = h[source + row]
+            stats[target + row * u64(2 * lanes) + u64(1)] = g[source + row]
+        for row in range(low, high):
+            adds[row - low] |= h[source + row] | g[source + row]
+    idle, middle = np.empty(high - low, np.uint32), low
+    for row in range(low, high):
+        order[middle], idle[row - middle] = row, row
+        middle += u64(adds[row - low] != 0)
+    for at in range(middle, high):
+        order[at] = idle[at - middle]
+    root = 4 * tile * shape(frame, 4)[1]
+    bounds[root], bounds[root + 1], bounds[root + 2], bounds[root + 3] = low, middle, middle, high
+
+
+def _start_rows(frame: int) -> int:
+    if answered_query(frame):
+        return 0
+    return run_tasks(frame, _start_tile(), shape(frame, 4)[0], thread_count(frame, 2 * shape(frame, 3)[0]), 0)
+
+
+def split(threads: int, binned: Binned, rows: Rows, splits: Splits) -> Rows:
+    results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in rows[:2]]
+    return Rows(*launch(_split_rows, threads, results, *rows[:2], binned.by_column, *splits, aliases=(0, 1)), rows.stats)
+
+
+@inner
+def _divide(order: Any, low: int, high: int, codes: Any, last_left: int, missing_left: bool, goes_left: Any, right: Any) -> int:
+    """Move the left rows of `order[low:high]` first, keeping each side ascending. Returns where the right ones start."""
+    middle = u64(low)
+    if last_left >= 0:
+        # Code 0 wraps round to the top when 1 is subtracted.
+        shift = u64(not missing_left)
+        for at in range(u64(low), u64(high)):
+            row = order[at]
+            order[middle], right[at - middle] = row, row
+            middle += u64(u64(codes[row]) - shift < u64(last_left + 1) - shift)
+    else:
+        for at in range(u64(low), u64(high)):
+            row = order[at]
+            order[middle], right[at - middle] = row, row
+            middle += u64(goes_left[min(u64(codes[row]), u64(len(goes_left) - 1))])
+    for at in range(middle, u64(high)):
+        order[at] = right[at - middle]
+    return middle
+
+
+@inner
+def _split_codes(frame: int, tile: int, by_column: Any) -> None:
+    order, bounds, leaves = flat(frame, 1, np.uint32), flat(frame, 2, np.uint32), flat(frame, 5, np.int32)
+    feature, last_left, missing_left = flat(frame, 6, np.int32), flat(frame, 7, np.int32), flat(frame, 8, np.bool_)
+    categories, set_words, rows = flat(frame, 9, np.uint32), shape(frame, 9)[1], len(order)
+    right, goes_left = np.empty(rows // shape(frame, 2)[0] + 1, np.uint32), np.empty(32 * set_words + 1, np.uint8)
+    first = tile * shape(frame, 2)[1]
+    for j in range(flat(frame, 4, np.int32)[0]):
+        if last_left[j] < 0:
+            goes_left[0] = missing_left[j]
+            for word in range(u64(set_words)):
+                bits = categories[u64(j * set_words) + word]
+                for bit in range(u64(32)):
+                    goes_left[u64(32) * word + bit + u64(1)] = bits >> bit & u64(1)
+        codes = by_column[feature[j] * rows : (feature[j] + 1) * rows]
+        for kind in range(2):
+            old, new = 4 * (first + leaves[2 * j]) + 2 * kind, 4 * (first + leaves[2 * j + 1]) + 2 * kind
+            middle = _divide(order, bounds[old], bounds[old + 1], codes, last_left[j], missing_left[j], goes_left, right)
+            bounds[new], bounds[new + 1], bounds[old + 1] = middle, bounds[old + 1], middle
+
+
+@addressed
+def _split_tile(ticket: int) -> None:
+    frame, _, tile = read_ticket(ticket)
+    if holds(frame, 3, DataType.U8.value):
+        _split_codes(frame, tile, flat(frame, 3, np.uint8))
+    else:
+        _split_codes(frame, tile, flat(frame, 3, np.uint16))
+
+
+def _split_rows(frame: int) -> int:
+    if answered_query(frame) or not flat(frame, 4, np.int32)[0]:
+        return 0
+    return run_tasks(frame, _split_tile(), shape(frame, 2)[0], thread_count(frame, shape(frame, 1)[0]), 0)
+
+
+def leaf_of_row(threads: int, rows: Rows, leaves: jax.Array) -> jax.Array:
+    return launch(_leaf_of_row, threads, jax.ShapeDtypeStruct(rows.order.shape, np.int32), *rows[:2], leaves)
+
+
+@addressed
+def _label_tile(ticket: int) -> None:
+    frame, _, tile = read_ticket(ticket)
+    order, bounds, out = flat(frame, 1, np.uint32), flat(frame, 2, np.uint32), flat(frame, 4, np.int32)
+    first = 4 * tile * shape(frame, 2)[1]
+    for span in range(2 * flat(frame, 3, np.int32)[0]):
+        for at in range(u64(bounds[first + 2 * span]), u64(bounds[first + 2 * span + 1])):
+            out[order[at]] = span // 2
+
+
+def _leaf_of_row(frame: int) -> int:
+    if answered_query(frame):
+        return 0
+    return run_tasks(frame, _label_tile(), shape(frame, 2)[0], thread_count(frame, shape(frame, 1)[0]), 0)

@@ -1,0 +1,179 @@
+"""Reductions over ragged ranges, which XLA would run as scalar scatters on one thread."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, shape
+from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, thread_count
+
+u64 = np.uint64
+_WAYS = 4  # running sums for each leaf, so that neighbouring rows of one leaf do not wait for each other
+
+
+def best_cells(threads: int, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
+    results = [jax.ShapeDtypeStruct((len(gain), len(start)), dtype) for dtype in (np.float32, np.int32)]
+    return launch(_best_cells, threads, results, gain, start, cells)
+
+
+@addressed
+def _best_of_node(ticket: int) -> None:
+    """Floats that are not negative order as their bits do, and an integer maximum vectorises."""
+    frame, _, node = read_ticket(ticket)
+    gain, start, cells = flat(frame, 1, np.int32), flat(frame, 2, np.int32), flat(frame, 3, np.int32)
+    best_gain, best_cell, origin = flat(frame, 4, np.int32), flat(frame, 5, np.int32), node * shape(frame, 1)[1]
+    for feature in range(len(start)):
+        own = gain[origin + start[feature] : origin + start[feature] + cells[feature]]
+        best, first = np.int32(0), np.int32(len(own) - 1)
+        for t in range(u64(len(own))):
+            best = max(best, own[t])
+        for t in range(u64(len(own))):
+            first = min(first, np.int32(t) if own[t] == best else np.int32(2**31 - 1))
+        last = first
+        while best and last + 1 < len(own) and own[last + 1] == best:
+            last += 1
+        best_gain[node * len(start) + feature] = best
+        best_cell[node * len(start) + feature] = start[feature] + (first + last) // 2
+
+
+def _best_cells(frame: int) -> int:
+    if answered_query(frame):
+        return 0
+    nodes, cells = shape(frame, 1)
+    return run_tasks(frame, _best_of_node(), nodes, thread_count(frame, nodes * cells // 4), 0)
+
+
+def ordered_sums(threads: int, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[Any, Any]:
+    results = [jax.ShapeDtypeStruct(s, np.int32) for s in (sums.shape, (len(key), len(start)))]
+    return launch(_ordered_sums, threads, results, sums, key, start, cells, aliases=(0,))
+
+
+@inner
+def _sort(entries: Any, spare: Any) -> Any:
+    """Sort uint64 entries by their high words, stably, into either array."""
+    if len(entries) < 48:
+        for k in range(1, len(entries)):
+            entry, at = entries[k], k
+            while at and entries[at - 1] > entry:
+                entries[at], at = entries[at - 1], at - 1
+            entries[at] = entry
+        return entries
+    for shift in range(u64(32), u64(64), u64(8)):
+        place = np.zeros(257, np.uint32)
+        for entry in entries:
+            place[(entry >> shift & u64(255)) + u64(1)] += 1
+        for digit in range(256):
+            place[digit + 1] += place[digit]
+        for entry in entries:
+            spare[place[entry >> shift & u64(255)]] = entry
+            place[entry >> shift & u64(255)] += 1
+        entries, spare = spare, entries
+    return entries
+
+
+@addressed
+def _order_feature(ticket: int) -> None:
+    """Keys of 0, which are most keys deep in a tree, are not sorted: one entry stands for them all."""
+    frame, _, task = read_ticket(ticket)
+    start, cells, (_, channels, _, total) = flat(frame, 3, np.int32), flat(frame, 4, np.int32), shape(frame, 1)
+    node, low, length = task // len(start), start[task % len(start)], u64(cells[task % len(start)])
+    key = flat(frame, 2, np.uint32)[node * total + low :]
+    entries, count, sign = np.empty(2 * np.int64(length) + 2, np.uint64), u64(1), u64(1 << 31)
+    entries[0] = sign << u64(32) | length
+    for t in range(length):
+        bits = u64(key[t])
+        entries[count] = (bits ^ (u64(0xFFFFFFFF) if bits & sign else sign)) << u64(32) | t
+        count += u64(bits & ~sign != 0)
+    flat(frame, 6, np.int32)[task] = count - u64(1)
+    entries = _sort(entries[:count], entries[count : count + count])
+    ordered = np.empty(count, np.int32)
+    for line in range(2 * channels * node, 2 * channels * (node + 1)):
+        sums, at_zero, running = flat(frame, 1, np.int32)[line * total + low :], np.int32(0), np.int32(0)
+        for t in range(length):
+            at_zero = np.int32(at_zero + (np.int32(0) if np.uint32(key[t] << 1) else sums[t]))
+        for k in range(count):
+            cell = entries[k] & u64(0xFFFFFFFF)
+            running = np.int32(running + (at_zero if cell == length else sums[cell]))
+            ordered[k], at_zero = running, running if cell == length else at_zero
+        for t in range(length):
+            sums[t] = at_zero
+        for back in range(np.int64(count) - 1, -1, -1):
+            if back + 1 == count or entries[back] >> u64(32) != entries[back + 1] >> u64(32):
+                running = ordered[back]
+            if entries[back] & u64(0xFFFFFFFF) != length:
+                sums[entries[back] & u64(0xFFFFFFFF)] = running
+
+
+def _ordered_sums(frame: int) -> int:
+    if answered_query(frame):
+        return 0
+    nodes, cells = shape(frame, 2)
+    return run_tasks(frame, _order_feature(), nodes * shape(frame, 3)[0], thread_count(frame, 4 * nodes * cells), 0)
+
+
+def leaf_sums(threads: int, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+    """Summed in float64. The parts depend on the shape alone, so the result does not depend on the threads."""
+    parts = max(1, min(64, len(leaf) // max(16384, 16 * leaves)))
+    sums, partial = (2, len(values), leaves), (parts, len(values), leaves, 2)
+    results = [jax.ShapeDtypeStruct(sums, values.dtype), jax.ShapeDtypeStruct(partial, np.uint32)]
+    return launch(_leaf_sums, threads, results, values, leaf)[0]
+
+
+@inner
+def _add_by_leaf(values: Any, leaf: Any, sums: Any) -> None:
+    whole = u64(len(leaf) // _WAYS * _WAYS)
+    for row in range(u64(0), whole, u64(_WAYS)):
+        for way in range(u64(_WAYS)):
+            sums[u64(leaf[row + way]) * u64(_WAYS) + way] += values[row + way]
+    for row in range(whole, u64(len(leaf))):
+        sums[u64(leaf[row]) * u64(_WAYS)] += values[row]
+
+
+@addressed
+def _sum_part(ticket: int) -> None:
+    frame, _, task = read_ticket(ticket)
+    rows, (parts, columns, leaves, _) = shape(frame, 2)[0], shape(frame, 4)
+    low, high, origin = rows * (task // columns) // parts, rows * (task // columns + 1) // parts, task % columns * rows
+    leaf, sums = flat(frame, 2, np.uint32)[low:high], np.zeros(leaves * _WAYS)
+    if holds(frame, 1, DataType.F32.value):
+        _add_by_leaf(flat(frame, 1, np.float32)[origin + low :], leaf, sums)
+    else:
+        _add_by_leaf(flat(frame, 1, np.float64)[origin + low :], leaf, sums)
+    partial = flat(frame, 4, np.float64)
+    for at in range(leaves):
+        partial[task * leaves + at] = sums[_WAYS * at] + sums[_WAYS * at + 1] + sums[_WAYS * at + 2] + sums[_WAYS * at + 3]
+
+
+@inner
+def _add_parts(partial: Any, parts: int, out: Any) -> None:
+    size = len(out) // 2
+    for at in range(size):
+        total = 0.0
+        for part in range(parts):
+            total += partial[part * size + at]
+        out[at] = total
+        out[size + at] = total - out[at]
+
+
+def _leaf_sums(frame: int) -> int:
+    if answered_query(frame):
+        return 0
+    parts, columns = shape(frame, 4)[0], shape(frame, 4)[1]
+    error = run_tasks(frame, _sum_part(), parts * columns, thread_count(frame, columns * shape(frame, 2)[0] // 2), 0)
+    if holds(frame, 1, DataType.F32.value):
+        _add_parts(flat(frame, 4, np.float64), parts, flat(frame, 3, np.float32))
+    else:
+        _add_parts(flat(frame, 4, np.float64), parts, flat(frame, 3, np.float64))
+    return error
+
+
+def empty(threads: int, size: tuple[int, ...], after: jax.Array) -> jax.Array:
+    """XLA fills even `jnp.empty` with zeros, which costs more than a deep tree's live nodes do."""
+    return launch(_empty, threads, jax.ShapeDtypeStruct(size, np.int32), after)
+
+
+def _empty(frame: int) -> int:
+    answered_query(frame)
+    return 0

@@ -1,0 +1,113 @@
+"""Choosing a backend, and the one door through which boosting reaches kernels and other devices."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxboost.kernels.layout import Binned, Layout
+from jaxboost.kernels.ops import Backend, Siblings, Splits
+from jaxboost.kernels.xla.growth import Xla, add_exactly
+
+
+def load(name: str, platform: str, n_jobs: int | None = None) -> Backend:
+    """The backend of this name, for a platform."""
+    if name == "xla":
+        return Xla(loops_are_cheap=platform == "cpu")
+    from jaxboost.kernels.cpu.compiler import thread_count
+    from jaxboost.kernels.cpu.growth import Cpu
+
+    return Cpu(thread_count(n_jobs))
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernels:
+    """The backend for the platform that the data is on, and the mesh axis that rows are sharded over, if any.
+
+    Attributes:
+        portable: Whether the program may be lowered for other platforms too, which then get plain JAX.
+    """
+
+    backend: Backend
+    platform: str
+    portable: bool = False
+    axis: str | None = None
+
+    @classmethod
+    def choose(cls, name: str, platform: str, n_jobs: int | None, *, portable: bool) -> "Kernels":
+        """A named backend never falls back. "auto" takes the platform's tuned one if it passes a check."""
+        if name == "auto":
+            name = platform if platform in ("cpu",) and _works(platform) else "xla"
+        elif name != "xla":
+            if name != platform:
+                raise ValueError(f"backend={name!r} cannot run here: the data is on a {platform!r} device.")
+            portable = False
+        return cls(load(name, platform, n_jobs), platform, portable)
+
+    def on_platform(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(kernels, *args)`, with the kernels of whichever platform it is lowered for."""
+        if not self.portable:
+            return function(self, *args)
+        plain = Kernels(load("xla", "other"), "other", axis=self.axis)
+        here = {self.platform: functools.partial(function, dataclasses.replace(self, portable=False))}
+        return lax.platform_dependent(*args, default=functools.partial(function, plain), **here)
+
+    def psum(self, sums: jax.Array) -> jax.Array:
+        return sums if self.axis is None else lax.psum(sums, self.axis)
+
+    def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+        """(columns, rows) -> (columns, leaves) over all devices, whatever the order of rows. Differentiable."""
+        return _leaf_sums(self, values, leaf, leaves)
+
+    def total(self, *values: jax.Array) -> Any:
+        """Sums over the last axis, the rows, of arrays of one shape."""
+        stacked = jnp.stack(values)
+        rows = stacked.shape[-1]
+        return self.leaf_sums(stacked.reshape(-1, rows), jnp.zeros(rows, jnp.int32), 1).reshape(stacked.shape[:-1])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 3))
+def _leaf_sums(kernels: Kernels, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+    parts = kernels.on_platform(lambda here, *args: here.backend.leaf_sums(*args, leaves), values, leaf)
+    if kernels.axis is not None:
+        parts = add_exactly(lax.all_gather(parts, kernels.axis, tiled=True))
+    return parts[0]
+
+
+@_leaf_sums.defjvp
+def _leaf_sums_jvp(kernels: Kernels, leaves: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    tangent = jax.ops.segment_sum(tangents[0].T, primals[1], leaves).T
+    return _leaf_sums(kernels, *primals, leaves), kernels.psum(tangent)
+
+
+@functools.cache
+def _works(name: str) -> bool:
+    """Whether a tuned backend loads here and sums a tiny table as NumPy does."""
+    codes = np.arange(256 * 4, dtype=np.int64).reshape(4, 256) ** 2 % 7
+    g = np.arange(256, dtype=np.int32)[None] - 100
+    layout = Layout.of(np.full(4, 6), np.zeros(4, bool), (False,) * 4, 6)
+    binned = Binned(codes.T[None].astype(np.uint8), codes.astype(np.uint8), layout)
+    one, pair = np.ones(1, np.int32), np.array([[0, 1]], np.int32)
+    splits = Splits(one[0], pair, 0 * one, one, one > 0, np.zeros((1, 0), np.uint32))
+    siblings = Siblings(one[0], pair, -one, 0 * one[0])
+
+    def left_sums(binned: Binned, g: jax.Array, splits: Splits, siblings: Siblings) -> jax.Array:
+        backend = load(name, name)
+        rows = backend.split(binned, backend.start(binned, g * 0, g, 2), splits)
+        return backend.left_sums(binned, rows, backend.empty_sums((2, 1, 2, layout.total_cells), g), siblings)
+
+    try:
+        with jax.core.eval_context():
+            found = np.asarray(jax.jit(left_sums)(binned, g, splits, siblings))[0, 0, 1, :24]
+        left = (codes[:, None] > 0) & (codes[:, None] <= np.arange(1, 7)[:, None]) & (codes[0] <= 1)
+        np.testing.assert_array_equal(found, (left * g).sum(-1).ravel())
+    except Exception as error:
+        warnings.warn(f"The {name} kernels do not work here, so a much slower plain JAX backend runs: {error}", stacklevel=2)
+        return False
+    return True

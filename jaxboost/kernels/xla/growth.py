@@ -1,0 +1,164 @@
+"""The growing operations in plain JAX. `kernels/ops.py` states what each does."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxboost.kernels.layout import Binned, Layout
+from jaxboost.kernels.ops import Siblings, Splits
+
+
+class Rows(NamedTuple):
+    """Rows never move: each has a leaf. `stats` is (rows, channels, 2); `unused` is (leaves,), all -1."""
+
+    leaf: jax.Array
+    stats: jax.Array
+    unused: jax.Array
+
+
+def in_set(categories: jax.Array, index: Any, category: jax.Array) -> jax.Array:
+    """Whether each category is in the set of that index, among (sets, words) uint32."""
+    return categories[index, category >> 5] >> (category & 31).astype(jnp.uint32) & 1 == 1
+
+
+def entry_of_row(rows: Rows, leaves: jax.Array, count: jax.Array) -> jax.Array:
+    """For each row, the position of its leaf among the first `count` of `leaves`, or -1."""
+    entries = jnp.arange(len(leaves), dtype=jnp.int32)
+    return rows.unused.at[jnp.where(entries < count, leaves, len(rows.unused))].set(entries, mode="drop")[rows.leaf]
+
+
+def owners(total: int, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The feature of each of `total` cells, or `len(start)` if it has none; and the cell's place in its feature."""
+    cell, none = jnp.arange(total, dtype=jnp.int32), len(start)
+    opens = jnp.full(total, none, jnp.int32).at[start].set(jnp.arange(none, dtype=jnp.int32))
+    first = lax.cummax(jnp.where(opens < none, cell, 0))
+    feature = opens[first]
+    return jnp.where(cell - first < cells[jnp.minimum(feature, none - 1)], feature, none), cell - first
+
+
+def cumulate(by_code: jax.Array, layout: Layout) -> jax.Array:
+    """(..., cells + features) sums of single codes -> (..., cells) sums as the layout defines them.
+
+    Code c of feature f is at `code_start(layout)[f] + c`. Wrapping of the running total cancels in the differences.
+    """
+    feature, place = owners(layout.total_cells, layout.start, layout.cells)
+    feature = jnp.minimum(feature, len(layout.start) - 1)
+    zero, size = code_start(layout)[feature], layout.size[feature]
+    is_category = jnp.arange(layout.total_cells) >= layout.numeric_cells
+    low = zero + jnp.where(is_category, place, place < size)
+    high = zero + jnp.where(is_category, place, place % size + 1)
+    running = jnp.cumsum(by_code, -1, dtype=jnp.int32)
+    return running[..., high] - running[..., low] + by_code[..., low]
+
+
+def code_start(layout: Layout) -> jax.Array:
+    return jnp.cumsum(layout.size + 1, dtype=jnp.int32) - layout.size - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Xla:
+    """Runs on any device. Another backend may replace `code_sums` and `leaf_sums` alone."""
+
+    loops_are_cheap: bool = True
+
+    def start(self, binned: Binned, h: jax.Array, g: jax.Array, leaves: int) -> Rows:
+        return Rows(jnp.zeros(h.shape[1], jnp.int32), jnp.stack([h.T, g.T], -1), jnp.full(leaves, -1, jnp.int32))
+
+    def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
+        entry = entry_of_row(rows, splits.leaves[:, 0], splits.count)
+        code = jnp.take_along_axis(binned.by_column, splits.feature[entry][None], 0)[0].astype(jnp.int32)
+        left = code <= splits.last_left[entry]
+        if splits.categories.shape[1]:
+            left = jnp.where(splits.last_left[entry] < 0, in_set(splits.categories, entry, code - 1), left)
+        left = jnp.where(code == 0, splits.missing_left[entry], left)
+        return rows._replace(leaf=jnp.where((entry < 0) | left, rows.leaf, splits.leaves[entry, 1]))
+
+    def leaf_of_row(self, rows: Rows, leaves: jax.Array) -> jax.Array:
+        return rows.leaf
+
+    def empty_sums(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
+        return jnp.zeros(shape, jnp.int32)
+
+    def built_side(self, rows: Rows, siblings: Siblings) -> jax.Array:
+        """(pairs,) 0 or 1: which sibling to sum. Here all rows are visited either way."""
+        return jnp.zeros_like(siblings.parent_slot)
+
+    def code_sums(self, binned: Binned, stats: jax.Array, slot: jax.Array, slots: int) -> jax.Array:
+        """(slots, channels, 2, cells + features) sums of single codes, as `cumulate` takes them. Slot -1 is skipped."""
+        slot = jnp.where(slot < 0, slots, slot)
+
+        def add_feature(sums: jax.Array, feature: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            codes, zero = feature
+            return sums.at[slot, zero + codes.astype(jnp.int32)].add(stats, mode="drop"), None
+
+        sums = jnp.zeros((slots, binned.layout.total_cells + len(binned.by_column), *stats.shape[1:]), jnp.int32)
+        return jnp.moveaxis(lax.scan(add_feature, sums, (binned.by_column, code_start(binned.layout)))[0], 1, -1)
+
+    def left_sums(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
+        side = self.built_side(rows, siblings)
+        slot = entry_of_row(rows, jnp.where(side, siblings.leaves[:, 1], siblings.leaves[:, 0]), siblings.count)
+        built = cumulate(self.code_sums(binned, rows.stats, slot, len(side)), binned.layout)
+        is_built = (side[:, None] == jnp.arange(2)[None])[..., None, None, None]
+        pairs = jnp.where(is_built, built[:, None], (sums[siblings.parent_slot] - built)[:, None])
+        return lax.dynamic_update_slice_in_dim(sums, pairs.reshape(-1, *sums.shape[1:]), siblings.first_slot, 0)
+
+    def ordered_sums(self, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[Any, Any]:
+        feature, _ = owners(key.shape[1], start, cells)
+        cell = jnp.arange(len(feature), dtype=jnp.int32)
+
+        def one_node(sums: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+            owner, sorted_key, order = lax.sort((feature, key, cell), num_keys=2)
+            tied = (owner == jnp.roll(owner, -1)) & (sorted_key == jnp.roll(sorted_key, -1)) & (cell < len(cell) - 1)
+            last = lax.cummin(jnp.where(tied, len(cell), cell), reverse=True)
+            first = lax.cummax(jnp.where(owner == jnp.roll(owner, 1), 0, cell))
+            running = jnp.cumsum(sums[..., order], -1, dtype=jnp.int32)
+            ordered = running[..., last] - running[..., first] + sums[..., order[first]]
+            keys = jax.ops.segment_sum((key != 0).astype(jnp.int32), feature, len(start))
+            return sums.at[..., order].set(ordered), keys
+
+        return jax.vmap(one_node)(sums, key)
+
+    def best_cells(self, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
+        feature, _ = owners(gain.shape[1], start, cells)
+        cell, features = jnp.arange(len(feature), dtype=jnp.int32), len(start)
+
+        def one_node(gain: jax.Array) -> tuple[jax.Array, jax.Array]:
+            best = jax.ops.segment_max(gain, feature, features)
+            is_best = gain == best[jnp.minimum(feature, features - 1)]
+            first = jax.ops.segment_min(jnp.where(is_best, cell, len(cell)), feature, features)
+            run_end = lax.cummin(jnp.where(gain == jnp.roll(gain, -1), len(cell), cell), reverse=True)
+            return best, jnp.where(best > 0, (first + jnp.minimum(run_end[first], start + cells - 1)) // 2, first)
+
+        return jax.vmap(one_node)(gain)
+
+    def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+        """Values are cut into int32 digits, whose sums are exact, under the largest value of their leaf."""
+        values = values.T
+        bits = min(24, 30 - (len(leaf) - 1).bit_length())
+        largest = jax.ops.segment_max(jnp.where(jnp.isnan(values), jnp.inf, abs(values)), leaf, leaves)
+        exponent = jnp.frexp(jnp.clip(largest, 2.0**-100, jnp.finfo(values.dtype).max))[1]
+        rest, digits = jnp.ldexp(values, -exponent[leaf]), []
+        for _ in range(math.ceil((jnp.finfo(values.dtype).nmant + 24) / max(bits, 1))):
+            digits.append(jnp.round(rest * 2.0**bits))
+            rest = rest * 2.0**bits - digits[-1]
+        sums = jax.ops.segment_sum(jnp.stack(digits, -1).astype(jnp.int32), leaf, leaves)
+        # A digit's sum has up to 31 bits; each half of it fits a float32.
+        halves = [(sums[..., d] & mask, d) for d in range(len(digits)) for mask in (-(1 << 15), (1 << 15) - 1)]
+        total = add_exactly(jnp.stack([half.astype(values.dtype) * 2.0 ** (-bits * (d + 1)) for half, d in halves]))
+        return jnp.where(largest[None] == jnp.inf, jnp.nan, jnp.ldexp(total, exponent[None])).transpose(0, 2, 1)
+
+
+def add_exactly(terms: jax.Array) -> jax.Array:
+    """Sum along axis 0 in twice the precision (Knuth's two-sum): the rounded sum, stacked on what it leaves out."""
+
+    def add(total: jax.Array, term: jax.Array) -> tuple[jax.Array, None]:
+        high = total[0] + term
+        taken = high - total[0]
+        low = total[1] + ((total[0] - (high - taken)) + (term - taken))
+        return jnp.stack([high + low, low - ((high + low) - high)]), None
+
+    return lax.scan(add, jnp.zeros((2, *terms.shape[1:]), terms.dtype), terms)[0]
