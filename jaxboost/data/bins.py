@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxboost.config import MAX_BINS
-from jaxboost.data.edges import choose, sample, sample_size, tally
+from jaxboost.data.edges import choose, quantiles, sample, sample_size, tally
 from jaxboost.data.schema import Schema, labels
 from jaxboost.data.table import Table
 from jaxboost.data.words import floor_words, from_words, to_words
@@ -17,7 +17,8 @@ from jaxboost.kernels.layout import Binned, Layout, padded
 from jaxboost.kernels.xla import binning as xla
 
 _INFINITY = to_words(np.inf)
-_CHUNK_CELLS = 2**22
+_CHUNK_CELLS = 2**22  # values that a thread sorts at a time, or one column
+_THREAD_CELLS = 2**17  # values that are worth a thread
 
 
 def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: int | None) -> Any:
@@ -36,56 +37,65 @@ def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: i
         return to_words(_host_edges(table, columns, live, max_bins))
     if max_bins is None and isinstance(table, jax.core.Tracer) and len(table) > MAX_BINS:
         raise ValueError(f"max_bins=None takes at most {MAX_BINS} traced rows, but X has {len(table)}. Set max_bins.")
-    edges, distinct = _device_edges(table, live, max_bins or min(len(table), MAX_BINS))
+    edges, is_crowded = _device_edges(table, live, max_bins or min(len(table), MAX_BINS))
     is_category = np.array([column.kind == "category" for column in columns])
     if max_bins is None and len(table) > MAX_BINS:
-        _require_exact(np.asarray(distinct) * ~is_category, columns)
+        _require_exact(np.asarray(is_crowded) & ~is_category, columns)
     return to_words(jnp.where(is_category[:, None], np.inf, edges))
 
 
 def _host_edges(table: Table, columns: Schema, live: np.ndarray | None, max_bins: int | None) -> np.ndarray:
-    from jaxboost.kernels.cpu.compiler import in_parallel
-
-    rows = slice(None) if live is None else np.flatnonzero(live)
-    n_rows = table.n_rows if isinstance(rows, slice) else len(rows)
-    bins = min(max_bins or MAX_BINS, n_rows)
-    edges = np.full((len(columns), bins), np.inf)
-    distinct = np.zeros(len(columns), int)
-
-    def fill(features: np.ndarray, rows: slice | np.ndarray, n_rows: int) -> None:
-        step = max(1, min(16, _CHUNK_CELLS // n_rows))
-
-        def run(start: int, stop: int) -> None:
-            for first in range(start, stop, step):
-                chunk = features[first : min(stop, first + step)]
-                for feature, column in zip(chunk, table.take(rows, chunk), strict=True):
-                    values, counts = tally(column)
-                    edges[feature], distinct[feature] = choose(values, counts, bins), len(values)
-
-        in_parallel(run, len(features), -(-(2**19) // n_rows))
-
+    rows = None if live is None else np.flatnonzero(live)
+    n_rows = table.n_rows if rows is None else len(rows)
+    edges = np.full((len(columns), min(max_bins or MAX_BINS, n_rows)), np.inf)
     features = np.flatnonzero([column.kind != "category" for column in columns])
     size = sample_size(max_bins or MAX_BINS)
     if size and size < n_rows:
         chosen = sample(n_rows, size, np)
-        fill(features, chosen if isinstance(rows, slice) else rows[chosen], size)
-        features = features[distinct[features] <= bins]
-    fill(features, rows, n_rows)
+        is_crowded = _fill(edges, table, chosen if rows is None else rows[chosen], features)
+        features = features[~is_crowded[features]]
+    is_crowded = _fill(edges, table, rows, features)
     if max_bins is None:
-        _require_exact(distinct, columns)
+        _require_exact(is_crowded, columns)
     return edges
+
+
+def _fill(edges: np.ndarray, table: Table, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
+    """Set the edges of some features from some rows, and tell which have more distinct values there than bins."""
+    from jaxboost.kernels.cpu.compiler import in_parallel
+
+    n_rows, bins = table.n_rows if rows is None else len(rows), edges.shape[1]
+    is_crowded = np.zeros(len(edges), bool)
+    step = max(1, min(16, _CHUNK_CELLS // n_rows))
+
+    def run(features: np.ndarray, start: int, stop: int) -> None:
+        for first in range(start, stop, step):
+            chunk = features[first : min(stop, first + step)]
+            ordered = table.take(rows, chunk)
+            ordered.sort()
+            edges[chunk], is_crowded[chunk] = quantiles(ordered, bins)
+            for index in np.flatnonzero(~is_crowded[chunk]):
+                values, counts = tally(ordered[index])
+                edges[chunk[index]], is_crowded[chunk[index]] = choose(values, counts, bins), len(values) > bins
+
+    is_single = np.array([table.precision(feature) == np.float32 for feature in features], bool)
+    for alike in features[is_single], features[~is_single]:
+        in_parallel(functools.partial(run, alike), len(alike), -(-_THREAD_CELLS // n_rows))
+    return is_crowded
 
 
 @functools.partial(jax.jit, static_argnames="max_bins")
 def _device_edges(X: jax.Array, live: jax.Array | None, max_bins: int) -> tuple[jax.Array, jax.Array]:
-    """(features, max_bins) edges, and (features,) how many distinct values they were chosen from."""
+    """(features, max_bins) edges, and (features,) whether there are more distinct values than bins."""
     rows, features = X.shape
     size = sample_size(max_bins)
     live = jnp.ones(rows, bool) if live is None else live
 
     def edges_of(column: jax.Array) -> tuple[jax.Array, jax.Array]:
-        values, counts = tally(column)
-        return choose(values, counts, max_bins), jnp.count_nonzero(counts)
+        ordered = jnp.sort(column, stable=False)
+        (even,), (holds,) = quantiles(ordered[None], max_bins)
+        values, counts = tally(ordered)
+        return jnp.where(holds, even, choose(values, counts, max_bins)), jnp.count_nonzero(counts) > max_bins
 
     def of_all_rows(feature: jax.Array) -> tuple[jax.Array, jax.Array]:
         return edges_of(jnp.where(live, X[:, feature], np.nan))
@@ -96,19 +106,17 @@ def _device_edges(X: jax.Array, live: jax.Array | None, max_bins: int) -> tuple[
     chosen = jnp.searchsorted(live_before, sample(live_before[-1], size, jnp), side="right")
 
     def of_sample(feature: jax.Array) -> tuple[jax.Array, jax.Array]:
-        edges, distinct = edges_of(X[chosen, feature])
-        is_enough = (distinct > max_bins) & (live_before[-1] > size)
-        return lax.cond(is_enough, lambda _: (edges, distinct), of_all_rows, feature)
+        edges, is_crowded = edges_of(X[chosen, feature])
+        return lax.cond(is_crowded & (live_before[-1] > size), lambda _: (edges, is_crowded), of_all_rows, feature)
 
     return lax.map(of_sample, jnp.arange(features))
 
 
-def _require_exact(distinct: np.ndarray, columns: Schema) -> None:
-    feature = int(distinct.argmax())
-    if distinct[feature] > MAX_BINS:
+def _require_exact(is_crowded: np.ndarray, columns: Schema) -> None:
+    if is_crowded.any():
         raise ValueError(
-            f"max_bins=None gives every distinct value a bin, but column {labels(columns)[feature]!r} has "
-            f"{distinct[feature]} and the limit is {MAX_BINS}. Set max_bins, or round the column."
+            f"max_bins=None gives every distinct value a bin, but column {labels(columns)[is_crowded.argmax()]!r} "
+            f"has more than the limit of {MAX_BINS}. Set max_bins, or round the column."
         )
 
 

@@ -29,12 +29,32 @@ def sample(rows: Any, size: int, xp: Any) -> Any:
     return (bounds[:-1] + noise % xp.maximum(xp.diff(bounds), 1)).astype(np.int32)
 
 
-def tally(values: Any) -> tuple[Any, Any]:
-    """The distinct values other than NaN, ascending, and their uint32 counts. JAX pads both, with counts of 0."""
+def quantiles(values: Any, max_bins: int) -> tuple[Any, Any]:
+    """Edges that give every bin the same number of rows, which is all that a column with hardly any ties needs.
+
+    Args:
+        values: (features, rows), sorted with NaN last.
+        max_bins: The number of bins.
+
+    Returns:
+        (features, max_bins) edges ending in +inf, and (features,) whether they hold: no edge parts equal values,
+        and there are more distinct values than bins.
+    """
     xp = values.__array_namespace__()
-    values = xp.sort(values)
+    count = xp.sum(values == values, 1, np.uint32, keepdims=True)
+    bounds = _shares(count, xp.arange(max_bins + 1, dtype=np.uint32)[None], np.uint32(max_bins)).astype(np.int32)
+    feature = xp.arange(len(values))[:, None]
+    first, last = values[feature, bounds[:, :-1]], values[feature, bounds[:, 1:] - 1]
+    holds = (count[:, 0] > max_bins) & (last[:, :-1] < first[:, 1:]).all(1) & (first < last).any(1)
+    edges = _between(last[:, :-1], first[:, 1:])
+    return xp.concatenate([edges, xp.full((len(values), 1), np.inf, values.dtype)], 1), holds
+
+
+def tally(values: Any) -> tuple[Any, Any]:
+    """The distinct ones of sorted values, but for NaN, and their uint32 counts. JAX pads both, with counts of 0."""
+    xp = values.__array_namespace__()
     # Each run of equal values ends where the next value differs; NaN sorts last and differs from everything.
-    is_last = xp.concatenate([values[:-1] != values[1:], xp.ones(min(len(values), 1), bool)]) & (values == values)
+    is_last = xp.concatenate([values[:-1] != values[1:], xp.ones(1, bool)]) & (values == values)
     last = _positions(is_last, len(values))
     counts = last - xp.concatenate([xp.full(1, -1, last.dtype), last[:-1]])
     return values[last], xp.maximum(counts, 0).astype(np.uint32)
@@ -48,8 +68,9 @@ def choose(values: Any, counts: Any, max_bins: int) -> Any:
     there are few. The remaining edges divide the weight of the other gaps evenly.
     """
     xp = values.__array_namespace__()
-    if len(values) < 2:
-        return xp.full(max_bins, np.inf, values.dtype)
+    if len(values) <= max_bins:
+        edges = xp.where(counts[1:] > 0, _between(values[:-1], values[1:]), np.inf)
+        return xp.concatenate([edges, xp.full(max_bins - len(edges), np.inf, values.dtype)])
     weights = (counts[:-1] + counts[1:]) * (counts[1:] > 0)
     heavy = weights >= _least_heavy(weights, max_bins - 1)
     heavy_gaps = _positions(heavy, max_bins)

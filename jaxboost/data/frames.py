@@ -9,6 +9,8 @@ from narwhals.exceptions import DuplicateError
 
 from jaxboost.data.cells import Cells, from_array, from_levels, from_objects
 
+_FEW_ROWS = 64  # so few are quicker to list than to index
+
 
 def open_frame(X: Any) -> tuple[list, int, Callable[[int], Cells]] | None:
     """The names, the number of rows and a reader of columns by position, or None if X is no frame."""
@@ -25,6 +27,8 @@ def open_frame(X: Any) -> tuple[list, int, Callable[[int], Cells]] | None:
         if isinstance(frame, nw.Series) or not hasattr(X, "column_names"):
             return None
         frame = nw.from_arrow(X, backend="pyarrow")  # a record batch
+    if frame.implementation.is_pandas_like():
+        return open_frame(frame.to_pandas())
     names = frame.columns
     return names, len(frame), lambda index: _series_cells(frame.get_column(names[index]))
 
@@ -32,9 +36,12 @@ def open_frame(X: Any) -> tuple[list, int, Callable[[int], Cells]] | None:
 def _series_cells(series: nw.Series) -> Cells:
     dtype, native = series.dtype, series.to_native()
     if dtype in (nw.String, nw.Categorical, nw.Enum):
-        if series.implementation.is_pandas_like():
-            return _pandas_cells(series.to_pandas())
-        index, levels = (_polars_levels if series.implementation.is_polars() else _arrow_levels)(native)
+        if len(series) <= _FEW_ROWS:
+            index, levels = np.arange(len(series)), series.to_list()
+        elif series.implementation.is_polars():
+            index, levels = _polars_levels(native)
+        else:
+            index, levels = _arrow_levels(native)
         return Cells("text" if dtype == nw.String else "category", index, levels=levels)
     if dtype == nw.Decimal:
         return from_array(series.cast(nw.Float64).to_numpy())
@@ -74,8 +81,14 @@ def _arrow_levels(chunks: Any) -> tuple[np.ndarray, list]:
 
 
 def _polars_levels(series: Any) -> tuple[np.ndarray, list]:
+    """As `_arrow_levels`, since polars need not come with pyarrow."""
     import polars as pl
 
-    if not isinstance(series.dtype, pl.Enum):
-        series = series.cast(pl.Enum(series.unique().drop_nulls().cast(pl.String)))
-    return series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), series.dtype.categories.to_list()
+    levels = series.unique().drop_nulls()
+    if series.dtype == pl.String:
+        series, levels = series.cast(pl.Enum(levels)), levels.cast(pl.Enum(levels))
+    # The ids of a Categorical count the values of every column in the process.
+    ids = levels.to_physical().to_numpy()
+    index = np.full(int(ids.max(initial=0)) + 2, -1, np.int32)
+    index[ids] = np.arange(len(ids))
+    return index.take(series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()), levels.to_list()

@@ -2,11 +2,11 @@
 
 import abc
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+_STRIDE = 4096  # rows that are transposed at a time, while they are in the cache
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -41,8 +41,12 @@ class Table(abc.ABC):
         """`block`, in whichever memory order is cheapest."""
 
     @abc.abstractmethod
-    def take(self, rows: slice | np.ndarray, features: np.ndarray) -> Iterable[np.ndarray]:
-        """Some rows of some features, one (rows,) array for each feature, in its own precision."""
+    def take(self, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
+        """(features, rows), a copy of ascending features that share a `precision`. None stands for all rows."""
+
+    def precision(self, feature: int) -> np.dtype:
+        """The float type that is enough for one feature."""
+        return self.dtype
 
 
 class Dense(Table):
@@ -55,12 +59,17 @@ class Dense(Table):
         block = self.matrix[start:stop].astype(self.dtype, copy=False)
         return block if block.flags.aligned else block.copy()
 
-    def take(self, rows: slice | np.ndarray, features: np.ndarray) -> Iterable[np.ndarray]:
-        first, last = features[0], features[-1]
-        if last - first >= 2 * len(features):
-            return (self.matrix[rows, feature].astype(self.dtype) for feature in features)
-        span = self.matrix[rows, first : last + 1]  # neighbours share cache lines, so read them together
-        return (span[:, feature - first].astype(self.dtype) for feature in features)
+    def take(self, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
+        taken = np.empty((len(features), self.n_rows if rows is None else len(rows)), self.dtype)
+        is_range = features[-1] - features[0] < len(features)
+        for start in range(0, taken.shape[1], _STRIDE):
+            part = slice(start, start + _STRIDE)
+            if is_range:  # slices are much faster than indices
+                block = self.matrix[part if rows is None else rows[part], features[0] : features[-1] + 1]
+            else:
+                block = self.matrix[part if rows is None else rows[part, None], features]
+            taken[:, part] = block.T
+        return taken
 
 
 class Columns(Table):
@@ -73,8 +82,12 @@ class Columns(Table):
     def rows(self, start: int, stop: int) -> np.ndarray:
         return np.array([column[start:stop] for column in self.columns], self.dtype).T
 
-    def take(self, rows: slice | np.ndarray, features: np.ndarray) -> Iterable[np.ndarray]:
-        return (self.columns[f][rows].astype(precision(self.columns[f].dtype), copy=False) for f in features)
+    def take(self, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
+        columns = [self.columns[feature] if rows is None else self.columns[feature][rows] for feature in features]
+        return np.array(columns, self.precision(features[0]))
+
+    def precision(self, feature: int) -> np.dtype:
+        return precision(self.columns[feature].dtype)
 
 
 class Sparse(Table):
@@ -82,7 +95,7 @@ class Sparse(Table):
 
     def __init__(self, matrix: Any, replaced: dict[int, np.ndarray]) -> None:
         self.matrix, self.replaced, self.n_rows = matrix, replaced, matrix.shape[0]
-        self.dtype = precision(matrix.dtype)
+        self.dtype = np.result_type(*{precision(part.dtype) for part in (matrix, *replaced.values())})
 
     @functools.cached_property
     def _by_column(self) -> Any:
@@ -94,6 +107,10 @@ class Sparse(Table):
             block[:, feature] = column[start:stop]
         return block
 
-    def take(self, rows: slice | np.ndarray, features: np.ndarray) -> Iterable[np.ndarray]:
-        dense = self._by_column[:, features][rows].astype(self.dtype).toarray("F").T
-        return (self.replaced[f][rows] if f in self.replaced else own for f, own in zip(features, dense, strict=True))
+    def take(self, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
+        part = slice(None) if rows is None else rows
+        taken = self._by_column[:, features][part].astype(self.dtype).toarray("F").T
+        for index, feature in enumerate(features):
+            if feature in self.replaced:
+                taken[index] = self.replaced[feature][part]
+        return taken

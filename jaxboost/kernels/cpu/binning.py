@@ -7,8 +7,8 @@ import numpy as np
 from jaxboost.kernels.cpu.compiler import in_parallel, kernel
 from jaxboost.kernels.layout import GROUP, padded, row_shape
 
-_TILE = 128  # rows whose values in one group of features stay in the first-level cache
-_BLOCK_CELLS = 2**18
+_TILE = 256  # rows whose cache lines stay at hand from one feature to the next
+_BLOCK_CELLS = 2**17
 u64 = np.uint64  # unsigned indices spare Numba the test for negative ones
 
 
@@ -28,22 +28,43 @@ def code_rows(
     by_row = _aligned_zeros((groups, padded(rows), width), dtype)
     by_column = _aligned_zeros((features, padded(rows)), dtype)
     has_missing = np.zeros(features, bool)
-    table = np.full((features, 1 << room.bit_length()), np.inf, edges.dtype)
-    table[:, :room] = edges
-    steps = np.frexp((edges < np.inf).sum(1))[1].astype(np.int64)
-    block_rows = _block_rows(features)
+    guide = _guide(edges, min(4 * (room + 1), rows))
+    block_rows = -(-_BLOCK_CELLS // (features * _TILE)) * _TILE
 
     def run(start: int, stop: int) -> None:
         for first in range(start, stop, block_rows):
             block = read(first, min(stop, first + block_rows))
-            _code(*_flat(block), first, table, steps, by_row, by_column, has_missing)
+            _code(*_flat(block), first, *guide, by_row, by_column, has_missing)
 
     in_parallel(run, rows, block_rows)
     return by_row, by_column, has_missing
 
 
-def _block_rows(features: int) -> int:
-    return -(-_BLOCK_CELLS // (features * _TILE)) * _TILE
+def _guide(edges: np.ndarray, buckets: int) -> tuple[np.ndarray, ...]:
+    """Tables that skip most of a binary search, by cutting the range of a feature's edges into equal buckets.
+
+    A value's bucket never falls as the value rises, however it rounds. So edges in lower buckets are below the value,
+    those in higher ones are not, and only its own bucket is left to search.
+
+    Returns:
+        The edges with room for a search to overshoot, and for each feature its lowest edge, the buckets in a unit,
+        (buckets,) the edges before each bucket, and the first step of a search within one.
+    """
+    features, room = edges.shape
+    is_real = edges < np.inf
+    count = is_real.sum(1)
+    largest = np.finfo(edges.dtype).max
+    low = np.clip(edges[:, 0], -largest, largest)
+    with np.errstate(all="ignore"):
+        scale = (buckets - 1) / (edges[np.arange(features), count - 1] - low)
+        scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
+        bucket = np.clip((edges - low[:, None]) * scale[:, None], 0, buckets - 1).astype(np.intp)
+    bucket += buckets * np.arange(features)[:, None]
+    within = np.bincount(bucket[is_real], minlength=features * buckets).astype(np.uint16).reshape(features, buckets)
+    step = (1 << np.frexp(within.max(1))[1] >> 1).astype(np.uint32)
+    table = np.full((features, room + 2 * int(step.max())), np.inf, edges.dtype)
+    table[:, :room] = edges
+    return table, low, scale, within.cumsum(1, np.uint16) - within, step
 
 
 def _flat(block: np.ndarray) -> tuple[np.ndarray, int, int, int]:
@@ -70,22 +91,32 @@ def _code(
     feature_stride: int,
     first: int,
     table: np.ndarray,
-    steps: np.ndarray,
+    low: np.ndarray,
+    scale: np.ndarray,
+    before: np.ndarray,
+    first_step: np.ndarray,
     by_row: np.ndarray,
     by_column: np.ndarray,
     has_missing: np.ndarray,
 ) -> None:
     x = np.zeros(_TILE, values.dtype)
     below = np.zeros(_TILE, np.uint32)
+    zero, top = values.dtype.type(0), values.dtype.type(before.shape[1] - 1)
     for tile in range(0, rows, _TILE):
         size = u64(min(_TILE, rows - tile))
         for f in range(u64(len(table))):
             at, row = u64(tile * row_stride) + f * u64(feature_stride), u64(first + tile)
             for i in range(size):
                 x[i] = values[at + i * u64(row_stride)]
-            below[:] = 0
+            lowest, unit = low[f], scale[f]
+            for i in range(size):
+                place = (x[i] - lowest) * unit
+                place = place if place > zero else zero  # NaN too
+                below[i] = np.int32(place if place < top else top)
+            for i in range(size):
+                below[i] = before[f, below[i]]
             # The searches of a tile advance together and without branches, so that none waits for its own loads.
-            step = np.uint32(1 << steps[f] >> 1)
+            step = first_step[f]
             while step:
                 for i in range(size):
                     below[i] += step * np.uint32(table[f, np.uint32(below[i] + step - u64(1))] < x[i])
