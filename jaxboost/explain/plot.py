@@ -1,0 +1,177 @@
+"""Pictures of models and losses. Each draws on `ax`, or on a new figure, and returns the Axes. Needs matplotlib."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxboost.boosting.model import Model
+from jaxboost.config import Feature
+from jaxboost.data import tables
+from jaxboost.data.schema import Column, labels, position
+from jaxboost.explain import summaries
+from jaxboost.trees.nodes import Nodes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["importances", "learning_curves", "partial_dependence", "tree"]
+
+_VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' names are text, never markup
+_BACKGROUND_ROWS = 500
+_GRID_POINTS = 64
+_MOST_CATEGORIES = 20
+_MOST_OUTPUTS = 10
+
+
+def learning_curves(model: Model, *, ax: "Axes | None" = None) -> "Axes":
+    """The training and validation loss after each round, and the round that early stopping kept."""
+    model.check()
+    if not model.history:
+        raise ValueError("This model has no history, since it was not made by fit.")
+    ax = _axes(ax)
+    for name, losses in model.history.items():
+        ax.plot(np.asarray(losses), label=name)
+    if model.n_rounds < len(model.history["train"]) - 1:
+        ax.axvline(model.n_rounds, color="gray", linestyle=":", label=f"kept: round {model.n_rounds}")
+    ax.set(xlabel="round", ylabel="mean loss")
+    ax.locator_params(axis="x", integer=True)
+    ax.legend()
+    return ax
+
+
+def importances(
+    model: Model, kind: summaries.Kind = "gain", *, max_features: int = 20, ax: "Axes | None" = None
+) -> "Axes":
+    """Bars for the most important features, the largest on top."""
+    if max_features < 1:
+        raise ValueError(f"max_features must be at least 1, but is {max_features}.")
+    totals, names = summaries.importances(model, kind), labels(model.columns)
+    order = np.argsort(-totals, kind="stable")[:max_features][::-1]
+    ax = _axes(ax)
+    ax.barh(range(len(order)), totals[order])
+    ax.set_yticks(range(len(order)), [_short(names[feature]) for feature in order], **_VERBATIM)
+    ax.set_xlabel("splits" if kind == "count" else f"total {kind}")
+    return ax
+
+
+def tree(model: Model, round: int = 0, *, output: int = 0, max_depth: int = 3, ax: "Axes | None" = None) -> "Axes":
+    """The top `max_depth` levels of splits of one round's tree. `output` picks among one tree for each output."""
+    nodes = model.nodes()
+    if not (0 <= round < model.n_rounds and 0 <= output < nodes.n_outputs):
+        raise ValueError(
+            f"The model has {model.n_rounds} rounds and {nodes.n_outputs} outputs, counted from 0, so there is no tree "
+            f"for round {round} and output {output}."
+        )
+    width = nodes.values.shape[1]
+    heights = _tree_layout(nodes, (round * nodes.n_outputs + output) // width, max_depth)
+    columns, rows = nodes.depth[list(heights)].max() + 1, 1 - min(heights.values())
+    ax = _axes(ax, figsize=(2.8 * columns, 0.4 + 0.6 * rows))
+    for node, y in heights.items():
+        x, is_leaf = nodes.depth[node], nodes.feature[node] < 0
+        is_open = nodes.children[node, 0] in heights
+        color = "#e3f1df" if is_leaf else "#deebf7" if is_open else "#eeeeee"
+        text = _node_text(nodes, node) if is_leaf or is_open else f"more splits\ncover {nodes.cover[node]:.6g}"
+        box = {"boxstyle": "round", "facecolor": color, "edgecolor": "gray"}
+        ax.text(x, y, text, ha="center", va="center", color="black", fontsize=8, bbox=box, **_VERBATIM)
+        for side, child in enumerate(nodes.children[node] if is_open else ()):
+            answer = ("yes", "no")[side] + (" or missing" if nodes.missing_left[node] != side else "")
+            ax.plot([x, x, x + 1], [y, heights[child], heights[child]], color="gray", linewidth=1)
+            ax.annotate(answer, (x, heights[child]), (3, 2 - 10 * side), textcoords="offset points", fontsize=7)
+    ax.set(xlim=(-0.5, columns - 0.5), ylim=(0.5 - rows, 0.5))
+    ax.set_axis_off()
+    return ax
+
+
+def _tree_layout(nodes: Nodes, root: int, max_depth: int) -> dict[int, float]:
+    """The height of each node that is shown. Ends of branches lie at 0, -1, ..., and a split between its children."""
+    heights: dict[int, float] = {}
+
+    def place(node: int, top: int) -> int:
+        if nodes.feature[node] < 0 or nodes.depth[node] >= max_depth:
+            heights[node] = top
+            return top - 1
+        left, right = nodes.children[node].tolist()
+        top = place(right, place(left, top))
+        heights[node] = (heights[left] + heights[right]) / 2
+        return top
+
+    place(root, 0)
+    return heights
+
+
+def _node_text(nodes: Nodes, node: int) -> str:
+    if nodes.feature[node] >= 0:
+        name = _short(labels(nodes.columns)[nodes.feature[node]])
+        return f"{name}\n{_short(summaries.condition(nodes, node, most_categories=3), 36)}"
+    values = ", ".join(f"{value:.4g}" for value in nodes.values[node])
+    return f"{_short(values, 36)}\ncover {nodes.cover[node]:.6g}"
+
+
+def partial_dependence(
+    model: Model, X: Any, feature: Feature, *, raw: bool = False, ax: "Axes | None" = None
+) -> "Axes":
+    """The mean prediction, or raw score, as one feature is set to each of its values in turn.
+
+    The mean is over at most 500 rows of X. A number takes the quantiles of those rows, and a category its 20 most
+    common values. Each of the first 10 outputs has a curve.
+    """
+    index = position([column.name for column in model.columns], feature, "feature")
+    column, name = model.columns[index], labels(model.columns)[index]
+    table = tables.read(X, model.columns)
+    chosen = np.sort(np.random.default_rng(0).choice(table.n_rows, min(table.n_rows, _BACKGROUND_ROWS), replace=False))
+    rows = np.stack(list(table.take(chosen, np.arange(len(model.columns)))), 1, dtype=np.float64)
+    grid = _grid(rows[:, index], column)
+    if not len(grid):
+        raise ValueError(f"Column {name!r} has no known, finite value in the rows taken from X. Pass rows that do.")
+    means = _mean_predictions(model, rows, index, grid, raw)
+    ax = _axes(ax)
+    if column.kind == "category":
+        lines = ax.plot(means, "o")
+        ticks = [_short(str(column.categories[int(code)])) for code in grid]
+        ax.set_xticks(range(len(grid)), ticks, rotation=45, ha="right", rotation_mode="anchor", **_VERBATIM)
+    else:
+        lines = ax.plot(summaries.in_own_units(grid, column), means, marker=".")
+    ax.set_xlabel(_short(name, 60), **_VERBATIM)
+    ax.set_ylabel("mean raw score" if raw else "mean prediction")
+    if len(lines) > 1:
+        ax.legend(lines, [f"output {output}" for output in range(len(lines))])
+    return ax
+
+
+def _grid(values: np.ndarray, column: Column) -> np.ndarray:
+    values = values[np.isfinite(values)]
+    distinct, counts = np.unique(values, return_counts=True)
+    if column.kind == "category":
+        return np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]])
+    if len(distinct) <= _GRID_POINTS:
+        return distinct
+    return np.unique(np.quantile(values, np.linspace(0, 1, _GRID_POINTS), method="nearest"))
+
+
+def _mean_predictions(model: Model, rows: np.ndarray, feature: int, grid: np.ndarray, raw: bool) -> np.ndarray:
+    """(grid, outputs). The rows are already as trees see them, so the model is given columns that change nothing."""
+    plain = tuple(
+        Column(None, "category", tuple(range(len(column.categories)))) if column.kind == "category" else Column()
+        for column in model.columns
+    )
+    model = dataclasses.replace(model, trees=dataclasses.replace(model.trees, columns=plain))
+    predict, means = model.predict_raw if raw else model.predict, []
+    for value in grid:
+        rows[:, feature] = value
+        means.append(np.ravel(predict(rows).mean(0))[:_MOST_OUTPUTS])
+    return np.array(means)
+
+
+def _axes(ax: "Axes | None", **figure: Any) -> "Axes":
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained", **figure)[1]
+
+
+def _short(text: str, most: int = 30) -> str:
+    """One line of printable characters."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text[: most + 1])
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,90 @@
+"""SHAP values: how much each feature moved each row's raw score away from the average."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxboost.boosting.model import Model
+from jaxboost.data import tables
+from jaxboost.data.table import Table
+from jaxboost.trees.nodes import Nodes
+
+_ROWS_PER_CALL = 2**15  # Ctrl-C is heard between calls
+_LEAST_ROWS_PER_THREAD = 32
+_CELLS_PER_READ = 2**22
+
+
+def shap_values(model: Model, X: Any, *, n_rounds: int | None = None, n_jobs: int | None = None) -> np.ndarray:
+    """Exact path-dependent TreeSHAP values, which add up to `model.predict_raw(X)` along the last axis.
+
+    A feature that is left out is averaged over the branches of its splits, in proportion to their cover. A split that
+    no training weight reached counts its branches equally.
+
+    Args:
+        model: A fitted model.
+        X: Rows, as for `Model.predict`.
+        n_rounds: Explain only the first rounds.
+        n_jobs: Threads. None uses every core.
+
+    Returns:
+        (rows, features + 1) float64 with the base value last, or (rows, outputs, features + 1).
+    """
+    from jaxboost.kernels.cpu.compiler import in_parallel
+
+    nodes = model.nodes(n_rounds)
+    table = tables.read(X, model.columns)
+    share, base = shares(nodes)
+    out = np.zeros((table.n_rows, nodes.n_outputs, len(model.columns) + 1))
+    out[..., -1] = base + model.intercept
+    explain = _explainer(nodes, share, table, out)
+    for first in range(0, table.n_rows, _ROWS_PER_CALL):
+        size = min(_ROWS_PER_CALL, table.n_rows - first)
+        in_parallel(functools.partial(explain, first), size, _LEAST_ROWS_PER_THREAD, n_jobs)
+    return out if np.ndim(model.intercept) else out[:, 0]
+
+
+def shares(nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
+    """(nodes,) the part of its parent's cover that each node has, and (outputs,) the trees' mean under those."""
+    splits = np.flatnonzero(nodes.feature >= 0)
+    pairs = nodes.children[splits]
+    covers = nodes.cover[pairs]
+    totals = covers.sum(1, keepdims=True)
+    share = np.ones(len(nodes.feature))
+    share[pairs] = np.divide(covers, totals, out=np.full(covers.shape, 0.5), where=totals > 0)
+    reach = share.copy()
+    for parents in np.split(splits, np.flatnonzero(np.diff(nodes.depth[splits])) + 1):
+        reach[nodes.children[parents]] *= reach[parents, None]
+    outputs = nodes.output[nodes.tree, None] + np.arange(nodes.values.shape[1])
+    return share, np.bincount(outputs.ravel(), (reach[:, None] * nodes.values).ravel(), nodes.n_outputs)
+
+
+def _explainer(nodes: Nodes, share: np.ndarray, table: Table, out: np.ndarray) -> Any:
+    """A function that fills in the features' values for a range of rows."""
+    from jaxboost.kernels.cpu.shap import BLOCK, Forest, add_contributions, quadrature
+
+    # The kernel sees only the features that are split on, so its buffers stay small on a wide table.
+    used = np.unique(nodes.feature[nodes.feature >= 0])
+    feature = np.where(nodes.feature < 0, -1, np.searchsorted(used, nodes.feature))
+    structure = (feature, nodes.categorical, nodes.threshold, nodes.categories, nodes.missing_left, nodes.children)
+    forests = [Forest(*structure, share, value) for value in np.ascontiguousarray(nodes.values.T)]
+    width = len(forests)
+    roots = [nodes.roots[nodes.output == output // width] for output in range(nodes.n_outputs)]
+    points, weights = quadrature(min(len(used), nodes.depth.max(initial=0)))
+    rows_per_read = max(1, min(16 * BLOCK, _CELLS_PER_READ // out.shape[-1]))
+
+    def explain_block(rows: np.ndarray, into: np.ndarray) -> None:
+        x = np.array(rows.T, np.float64, order="C")
+        for output in range(nodes.n_outputs):
+            found = np.zeros_like(x)
+            add_contributions(x, forests[output % width], roots[output], points, weights, found)
+            into[:, output, used] = found.T
+
+    def explain(first: int, start: int, stop: int) -> None:
+        for read_at in range(first + start, first + stop, rows_per_read):
+            rows = table.block(read_at, min(read_at + rows_per_read, first + stop))[:, used]
+            into = out[read_at : read_at + len(rows)]
+            for at in range(0, len(rows), BLOCK):
+                explain_block(rows[at : at + BLOCK], into[at : at + BLOCK])
+
+    return explain

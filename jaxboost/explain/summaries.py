@@ -1,0 +1,106 @@
+"""A model's trees, summed up by feature or listed node by node."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxboost.boosting.model import Model
+from jaxboost.data.schema import Column, labels
+from jaxboost.trees.nodes import Nodes
+
+Kind = Literal["gain", "cover", "count"]
+
+_TIME_TYPES = {"datetime": "datetime64[ns]", "duration": "timedelta64[ns]"}
+
+
+def importances(model: Model, kind: Kind = "gain") -> np.ndarray:
+    """(features,) float64: the total gain, the total cover or the count of each feature's splits, over all outputs."""
+    nodes = model.nodes()
+    measures = {"gain": nodes.gain, "cover": nodes.cover, "count": np.ones_like(nodes.gain)}
+    if kind not in measures:
+        raise ValueError(f"kind must be 'gain', 'cover' or 'count', but is {kind!r}.")
+    is_split = nodes.feature >= 0
+    return np.bincount(nodes.feature[is_split], measures[kind][is_split], len(model.columns)).astype(np.float64)
+
+
+def trees_table(model: Model) -> dict[str, list]:
+    """Every node of the kept trees, as columns for `pandas.DataFrame` or `polars.DataFrame`.
+
+    A cell that does not apply holds None. The columns are:
+
+    - round, output: The tree. `output` is None for vector leaves.
+    - node, depth, left, right: Nodes are numbered from 0 within a tree, level by level.
+    - feature, condition: The feature's name, and as text the test that sends a row left.
+    - threshold, categories: The same test as data: `x <= threshold`, or x is in the list of labels.
+    - missing: "left" or "right".
+    - gain, cover.
+    - value: Of a leaf; a list for a vector leaf.
+    """
+    nodes, names = model.nodes(), labels(model.columns)
+    order = np.argsort(nodes.tree, kind="stable")
+    number = np.empty_like(order)
+    number[order] = np.arange(len(order)) - np.searchsorted(nodes.tree[order], nodes.tree[order])
+    is_vector = nodes.values.shape[1] > 1
+    trees_in_round = 1 if is_vector else nodes.n_outputs
+
+    def describe(node: int) -> dict[str, Any]:
+        tree, feature = int(nodes.tree[node]), nodes.feature[node]
+        row: dict[str, Any] = {"round": tree // trees_in_round, "output": None if is_vector else tree % trees_in_round}
+        row.update(node=int(number[node]), depth=int(nodes.depth[node]), cover=float(nodes.cover[node]))
+        if feature < 0:
+            return row | {"value": nodes.values[node].tolist() if is_vector else nodes.values[node].item()}
+        row["left"], row["right"] = number[nodes.children[node]].tolist()
+        row.update(feature=names[feature], condition=f"{names[feature]} {condition(nodes, node)}")
+        row.update(missing="left" if nodes.missing_left[node] else "right", gain=float(nodes.gain[node]))
+        if nodes.categorical[node]:
+            return row | {"categories": _left_labels(nodes, node)}
+        return row | {"threshold": float(nodes.threshold[node]) + model.columns[feature].origin}
+
+    rows = [describe(node) for node in order.tolist()]
+    return {name: [row.get(name) for row in rows] for name in _TABLE_COLUMNS}
+
+
+_TABLE_COLUMNS = (
+    *("round", "output", "node", "depth", "left", "right"),
+    *("feature", "condition", "threshold", "categories", "missing", "gain", "cover", "value"),
+)
+
+
+def condition(nodes: Nodes, node: int, most_categories: int = 8) -> str:
+    """What sends a row left at a split, as the words that follow the feature's name."""
+    if nodes.categorical[node]:
+        shown = _left_labels(nodes, node)
+        if len(shown) > most_categories:
+            shown[most_categories:] = [f"and {len(shown) - most_categories} more"]
+        return f"in {{{', '.join(shown)}}}"
+    threshold, column = float(nodes.threshold[node]), nodes.columns[nodes.feature[node]]
+    if threshold == math.inf:
+        return "<= inf" if nodes.missing_left[node] else "is not missing"
+    return f"<= {_threshold_text(threshold, column)}"
+
+
+def _left_labels(nodes: Nodes, node: int) -> list[str]:
+    categories = nodes.columns[nodes.feature[node]].categories
+    return [str(categories[code]) for code in nodes.left_categories(node).tolist()]
+
+
+def _threshold_text(threshold: float, column: Column) -> str:
+    if not abs(threshold + column.origin) < 2**63:
+        return str(threshold + column.origin)
+    whole = math.floor(threshold) + column.origin
+    if column.kind == "datetime":
+        return str(np.datetime_as_string(np.datetime64(whole, "ns"), "auto"))
+    if column.kind == "duration":
+        return f"{whole / 1e9:.15g} s"
+    if column.origin:
+        return str(whole)
+    # Seven digits hide the noise of a float32's midpoint. Large values, such as timestamps, read better in full.
+    return f"{threshold:.{7 if abs(threshold) < 1e6 else 15}g}"
+
+
+def in_own_units(values: np.ndarray, column: Column) -> np.ndarray:
+    """A column's finite values as the user gave them, from the floats that trees see."""
+    if column.kind in _TIME_TYPES:
+        return (values.astype(np.int64) + column.origin).astype(_TIME_TYPES[column.kind])
+    return values + float(column.origin)

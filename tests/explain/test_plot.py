@@ -1,0 +1,89 @@
+import dataclasses
+import datetime
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+from jaxboost.boosting.model import Model
+from jaxboost.explain import plot
+from jaxboost.trees.tree import Tree
+
+NAME, LABEL = r"_$\nope{$ <b>", r"$\bad$"
+split = Tree.split
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Model.from_trees([split(NAME, 1.5, 0, split("pet", {LABEL}, 2, 6, True)), split("pet", {"dog"}, 1, 0)])
+
+
+@pytest.fixture
+def ax():
+    return Figure(figsize=(3, 2)).subplots()
+
+
+def texts(ax):
+    """What the picture says. Drawing fails if a name is parsed as mathematics."""
+    ax.figure.savefig(io.BytesIO(), format="raw")
+    return [text.get_text() for text in (*ax.texts, *ax.get_xticklabels(), *ax.get_yticklabels(), ax.xaxis.label)]
+
+
+def test_learning_curves_mark_the_kept_round(model, ax):
+    with pytest.raises(ValueError, match="no history"):
+        plot.learning_curves(model, ax=ax)
+    history = {"train": np.array([4.0, 3, 2, 1]), "valid": np.array([4.0, 3, 2, 5])}
+    assert plot.learning_curves(dataclasses.replace(model, history=history), ax=ax) is ax
+    assert [line.get_label() for line in ax.lines] == ["train", "valid", "kept: round 2"]
+    assert ax.lines[1].get_ydata().tolist() == [4, 3, 2, 5]
+
+
+def test_importances_put_the_largest_on_top(model, ax):
+    plot.importances(model, "count", ax=ax)
+    assert [bar.get_width() for bar in ax.patches] == [1, 2]
+    assert texts(ax)[-3:] == [NAME, "pet", "splits"]
+
+
+def test_a_figure_is_made_when_none_is_given(model):
+    pyplot.switch_backend("agg")
+    ax = plot.importances(model, max_features=1)
+    assert (len(ax.patches), pyplot.gca()) == (1, ax)
+    pyplot.close(ax.figure)
+
+
+def test_tree_shows_splits_sides_and_leaves(model, ax):
+    shown = texts(plot.tree(model, ax=ax))
+    assert {f"{NAME}\n<= 1.5", f"pet\nin {{{LABEL}}}", "6\ncover 1", "yes or missing", "no or missing"} <= set(shown)
+    ax.clear()
+    assert "more splits\ncover 2" in texts(plot.tree(model, max_depth=1, ax=ax))
+    with pytest.raises(ValueError, match="no tree for round 2"):
+        plot.tree(model, 2, ax=ax)
+
+
+def test_tree_picks_its_output(ax):
+    model = Model.from_trees([[Tree.leaf(1), Tree.leaf(2)], [Tree.leaf(3), Tree.leaf(4)]], columns=1)
+    assert plot.tree(model, 1, output=1, ax=ax).texts[0].get_text() == "4\ncover 1"
+
+
+def test_partial_dependence_averages_over_the_rows(model, ax):
+    X = pd.DataFrame({"pet": [LABEL, "dog", "dog", "unseen"], NAME: [1, 2, 2, np.nan]})
+    plot.partial_dependence(model, X, NAME, ax=ax)
+    assert ax.lines[0].get_xydata().tolist() == [[1, 0.5], [2, 4.5]]
+    assert NAME in texts(ax)
+    ax.clear()
+    plot.partial_dependence(model, X, "pet", ax=ax)
+    assert ax.lines[0].get_ydata().tolist() == [1.5, 5.5]
+    assert texts(ax)[:2] == [LABEL, "dog"]
+    with pytest.raises(ValueError, match="no known, finite value"):
+        plot.partial_dependence(model, X[3:], "pet", ax=ax)
+
+
+def test_partial_dependence_on_dates_with_several_outputs(ax):
+    model = Model.from_trees([split("day", datetime.date(2024, 1, 2), [0, 0], [np.log(3), 0])], inverse_link="softmax")
+    days = np.array(["2024-01-01", "2024-01-03"], "datetime64[ns]")
+    plot.partial_dependence(model, pd.DataFrame({"day": days}), "day", ax=ax)
+    np.testing.assert_array_equal(ax.lines[0].get_xdata(), days)
+    np.testing.assert_allclose([line.get_ydata() for line in ax.lines], [[0.5, 0.75], [0.5, 0.25]])
