@@ -1,6 +1,7 @@
 """A fitted model: an intercept plus a sum of trees."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxboost.boosting.predict import leaf_indices, raw_scores
 from jaxboost.boosting.status import raise_for
 from jaxboost.data.schema import Schema
-from jaxboost.losses.links import NAMES
+from jaxboost.losses.links import NAMES, apply_link
 from jaxboost.trees.build import stack
 from jaxboost.trees.nodes import Nodes, check_shapes, nodes
 from jaxboost.trees.tree import Tree
@@ -28,6 +30,11 @@ def split_intercept(intercept: Any) -> Any:
         terms.append(np.ldexp(fraction.astype(np.float32).astype(np.float64), exponent))
         rest = rest - terms[-1]
     return np.stack(terms)
+
+
+def check_link(link: Any) -> None:
+    if not callable(link) and link not in NAMES:
+        raise ValueError(f"inverse_link must be a function or one of {', '.join(NAMES)}, but is {link!r}.")
 
 
 @jax.tree_util.register_dataclass
@@ -71,8 +78,7 @@ class Model:
             columns: The input's column names in order, their count, or another model's `columns`. By default, the
                 features that the trees mention: by position, or by name in the order in which they first appear.
         """
-        if not callable(inverse_link) and inverse_link not in NAMES:
-            raise ValueError(f"inverse_link must be a function or one of {', '.join(NAMES)}, but is {inverse_link!r}.")
+        check_link(inverse_link)
         stacked = stack(trees, columns)
         shape, start = _score_shape(stacked), np.asarray(intercept, np.float64)
         if start.shape not in ((), shape) or not np.isfinite(start).all():
@@ -104,6 +110,69 @@ class Model:
         """The rule of the last round: "newton", "secant" or "gradient"."""
         return RULES[int(self.rule)]
 
+    def predict(self, X: Any, *, offset: Any = None, n_rounds: Any = None, temperature: Any = None) -> Any:
+        """The inverse link of `predict_raw`, which describes the arguments."""
+        if self.inverse_link is None:
+            raise ValueError(
+                "This model's inverse link was a function, and files hold no code. Pass the function again with "
+                "load(path, inverse_link=...), or use predict_raw."
+            )
+        return apply_link(self.inverse_link, raw_scores(self, X, offset, n_rounds, temperature))
+
+    def predict_raw(self, X: Any, *, offset: Any = None, n_rounds: Any = None, temperature: Any = None) -> Any:
+        """Raw scores, (rows,) or (rows, outputs): NumPy float64, or a JAX array if X is one or anything is traced.
+
+        Args:
+            X: A table with the training columns.
+            offset: Added to the scores: a number, or an array of their shape.
+            n_rounds: Use only so many rounds.
+            temperature: Smooth the numeric splits, so that scores have a derivative in X: the share
+                `sigmoid((threshold - x) / temperature)` of a row goes left. One number or one for each feature, in
+                the feature's units. 0 keeps a split hard.
+        """
+        return raw_scores(self, X, offset, n_rounds, temperature)
+
+    def apply(self, X: Any) -> Any:
+        """The leaf that each row reaches: int32 (rows, rounds), or (rows, rounds, outputs) with a tree per output.
+
+        A traced model gives all its rounds, kept or not, and -1 if its fit failed.
+        """
+        return leaf_indices(self, X)
+
+    @functools.cached_property
+    def _is_traced(self) -> bool:
+        return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self))
+
+    @functools.cached_property
+    def _checked(self) -> bool:
+        """True, once the model has passed the checks that its arrays allow: traced indices cannot be read."""
+        if self._is_traced:
+            self.check()
+        else:
+            self.nodes()
+        return True
+
+    @functools.cached_property
+    def _forest(self) -> Any:
+        """The tables of the CPU predictor."""
+        from jaxboost.trees.pack import pack
+
+        # An array that was changed in place later would leave the tables stale, so the model takes frozen copies.
+        object.__setattr__(self, "trees", jax.tree.map(_frozen, self.trees))
+        return pack(self.nodes())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __repr__(self) -> str:
+        known = [f"trees={self.trees!r}", f"inverse_link={getattr(self.inverse_link, '__name__', self.inverse_link)!r}"]
+        scalars = (self.status, self.kept_rounds, self.rule)
+        if all(_is_known(scalar) for scalar in scalars):
+            if self.status:
+                return f"Model(failed with status {int(self.status)}; any use of it says why)"
+            known[:0] = [f"n_rounds={self.n_rounds}", f"method={dict(enumerate(RULES)).get(int(self.rule))!r}"]
+        return f"Model({', '.join(known)})"
+
     def nodes(self, n_rounds: int | None = None) -> Nodes:
         """The checked, flat view of the first `n_rounds` rounds, by default those kept. Raises if the fit failed."""
         self.check(n_rounds)
@@ -121,9 +190,11 @@ class Model:
         check_shapes(self.trees)
         if not self.trees.shape or np.shape(self.intercept_terms) != (3, *_score_shape(self.trees)):
             raise ValueError("A model's trees must be stacked over rounds, and have the outputs of its intercept.")
+        if self.intercept_terms.dtype.kind != "f":
+            raise ValueError(f"A model's intercept_terms must be floats, but are {self.intercept_terms.dtype}.")
         most = len(self.trees)
         if not isinstance(self.kept_rounds, jax.core.Tracer):
-            if np.ndim(self.kept_rounds) or not 0 <= self.n_rounds <= most:
+            if not _is_known(self.kept_rounds) or not 0 <= self.n_rounds <= most:
                 raise ValueError(f"The model keeps {self.kept_rounds} rounds, but has trees for {most}.")
             most = self.n_rounds
         if n_rounds is None:
@@ -138,3 +209,18 @@ class Model:
 def _score_shape(trees: Tree) -> tuple[int, ...]:
     """() or (outputs,)."""
     return trees.shape[1:] + trees.values.shape[len(trees.shape) + 1 :]
+
+
+def _frozen(array: Any) -> Any:
+    if isinstance(array, np.ndarray) and array.flags.writeable:
+        array = array.copy()
+        array.flags.writeable = False
+    return array
+
+
+def _is_known(scalar: Any) -> bool:
+    """Whether this is one integer, rather than a tracer, a batch, or a placeholder that JAX put in a pytree."""
+    is_number = isinstance(scalar, int | np.generic | np.ndarray | jax.Array) and not isinstance(
+        scalar, jax.core.Tracer
+    )
+    return is_number and not np.ndim(scalar) and np.asarray(scalar).dtype.kind in "iu"

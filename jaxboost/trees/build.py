@@ -62,6 +62,7 @@ def stack(rounds: Iterable[Any], columns: Any = None) -> Tree:
     schema = _merged(trees, None if columns is None else _as_schema(columns))
     if columns is None and len({column.name is None for column in schema}) > 1:
         raise ValueError("The trees give features both by name and by position. Pass columns=[...] to tell the order.")
+    schema = schema or (Column(),)  # a table has a column even if no tree looks at it
     trees = [_conformed(tree, schema) for tree in trees]
     depth = max(len(tree.levels) for tree in trees)
     unused = _root(-1, 0.0, _word_count(schema), False, (~0, ~0), 0.0)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxboost.config import MAX_BINS, MAX_DEPTH, MAX_OUTPUTS
 from jaxboost.data.schema import Schema
 from jaxboost.data.words import from_words
 from jaxboost.trees.tree import Tree
@@ -121,6 +122,8 @@ def check_shapes(trees: Tree) -> None:
     _check_array("cover", trees.cover, "f", trees.cover.shape)
     _check_array("values", trees.values, "f", trees.cover.shape + tuple(max(1, size) for size in outputs))
     most = max((len(column.categories) for column in trees.columns), default=0)
+    if len(trees.levels) > MAX_DEPTH or most > MAX_BINS or math.prod(shape[1:] + outputs) > MAX_OUTPUTS:
+        raise ValueError(f"Trees may have {MAX_DEPTH} levels, {MAX_OUTPUTS} outputs and {MAX_BINS} categories at most.")
     words = max([-(-most // 32), *np.shape(trees.levels[0].categories)[-1:]])
     for depth, level in enumerate(trees.levels):
         slots = (*shape, max([1, *np.shape(level.feature)[-1:]]))

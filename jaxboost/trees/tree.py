@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxboost.data.schema import Schema
 from jaxboost.data.words import from_words
@@ -93,3 +94,17 @@ class Tree:
     def __getitem__(self, index: int | slice) -> "Tree":
         range(len(self))[index]  # JAX clamps an index that is out of range, so iteration would never end
         return jax.tree.map(lambda array: array[index], self)
+
+    def __repr__(self) -> str:
+        # JAX also builds trees around placeholders, which have no shape.
+        shape = getattr(self.cover, "shape", ())
+        sizes = f"shape={shape[:-1]}, leaves={shape[-1]}, " if isinstance(shape, tuple) and shape else ""
+        return f"Tree({sizes}levels={len(self.levels)}, features={len(self.columns)})"
+
+    def __str__(self) -> str:
+        """The rules of one tree whose arrays can be read, and otherwise a summary."""
+        from jaxboost.trees.rules import rules
+
+        arrays = jax.tree.leaves(self)
+        readable = all(isinstance(a, np.ndarray | jax.Array) and not isinstance(a, jax.core.Tracer) for a in arrays)
+        return rules(self) if arrays and readable and not self.shape else repr(self)

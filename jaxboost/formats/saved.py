@@ -1,0 +1,193 @@
+"""A model in one file: a JSON description, raw arrays and a checksum. docs/format.md gives the layout."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxboost.boosting.model import RULES, Model, check_link
+from jaxboost.config import MAX_MODEL_BYTES
+from jaxboost.data.schema import Column, Schema
+from jaxboost.formats.files import write_atomically
+from jaxboost.trees.tree import Level, Tree
+
+VERSION = 1
+_MAGIC = b"JAXBOOST"
+_PREFIX = struct.Struct("<8sIQ")  # magic, version, bytes of the header
+_DIGEST = hashlib.sha256().digest_size
+_ALIGN = 8
+_DTYPES = ("bool", "float16", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+_KINDS = ("number", "category", "datetime", "duration")
+
+
+def save(model: Model, path: str | os.PathLike) -> None:
+    """Write a model to one file, which holds no code. An existing file is replaced atomically.
+
+    An inverse link that is a function is not stored: pass it to `load` again.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"save takes a Model, then a path, but got a {type(model).__name__}. An estimator has model_.")
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(model)):
+        raise TypeError("A traced model cannot be saved. Return it from the transformed function, and save it then.")
+    model = jax.tree.map(np.asarray, model)
+    _check(model)
+    header, chunks = _describe(model)
+    text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
+    text += b" " * (-(_PREFIX.size + len(text)) % _ALIGN)
+    _check_size(_PREFIX.size + len(text) + sum(map(len, chunks)) + _DIGEST)
+    content = b"".join([_PREFIX.pack(_MAGIC, VERSION, len(text)), text, *chunks])
+    write_atomically(path, content + hashlib.sha256(content).digest())
+
+
+def load(path: str | os.PathLike, *, inverse_link: str | Callable | None = None) -> Model:
+    """Read a model that `save` wrote. Raises ValueError if the file is damaged, foreign or of a newer format.
+
+    Args:
+        path: The file.
+        inverse_link: Replaces the stored one. A model whose link was a function needs it for `predict`.
+    """
+    if inverse_link is not None:
+        check_link(inverse_link)
+    header, data = _read(os.fspath(path))
+    try:
+        model = _assemble(json.loads(header), data)
+        _check(model)
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"{os.fspath(path)!r} does not hold a valid model: {error!r}") from error
+    return model if inverse_link is None else dataclasses.replace(model, inverse_link=inverse_link)
+
+
+def _check(model: Model) -> None:
+    model.nodes()
+    if not (np.isfinite(model.trees.values).all() and np.isfinite(model.intercept_terms).all()):
+        raise ValueError("The model's leaf values or intercept are not finite.")
+    if model.rule.shape or model.rule.dtype.kind not in "iu" or not 0 <= model.rule < len(RULES):
+        raise ValueError(f"The model's rule must be a position in {RULES}, but is {model.rule}.")
+    if not all(isinstance(name, str) for name in (*model.history, *model.resume)):
+        raise ValueError("The names in the model's history and resume must be strings.")
+    if model.inverse_link is not None:
+        check_link(model.inverse_link)
+    _check_columns(model.columns)
+
+
+def _check_columns(columns: Schema) -> None:
+    for index, column in enumerate(columns):
+        valid = (
+            isinstance(column.name, str | int | None)
+            and column.kind in _KINDS
+            and isinstance(column.origin, int)
+            and abs(column.origin) < 2**127
+            and (column.kind == "category" or not column.categories)
+            and all(isinstance(value, str | int | float) and value == value for value in column.categories)
+            and len(set(column.categories)) == len(column.categories)
+        )
+        if not valid:
+            raise ValueError(f"Column {index} has an invalid name, kind, origin or list of categories.")
+    names = [column.name for column in columns if column.name is not None]
+    if not columns or len(set(names)) < len(names):
+        raise ValueError("A model must have columns, and their names must be distinct.")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_MODEL_BYTES:
+        raise ValueError(f"A model file may have {MAX_MODEL_BYTES} bytes at most, but this one has {size}.")
+
+
+def _describe(model: Model) -> tuple[dict, list[bytes]]:
+    """The header, and the bytes of each array."""
+    chunks: list[bytes] = []
+    end = 0
+
+    def put(array: np.ndarray) -> dict:
+        nonlocal end
+        if array.dtype.name not in _DTYPES:
+            raise TypeError(f"A model's arrays must be booleans, integers or floats, but one is {array.dtype}.")
+        chunks.append(array.astype(array.dtype.newbyteorder("<")).tobytes() + bytes(-array.nbytes % _ALIGN))
+        start, end = end, end + len(chunks[-1])
+        return {"dtype": array.dtype.name, "shape": array.shape, "start": start}
+
+    trees = model.trees
+    return {
+        "columns": [vars(column) | {"categories": list(map(_to_json, column.categories))} for column in trees.columns],
+        "inverse_link": None if callable(model.inverse_link) else model.inverse_link,
+        "levels": [{name: put(array) for name, array in sorted(vars(level).items())} for level in trees.levels],
+        "values": put(trees.values),
+        "cover": put(trees.cover),
+        "intercept_terms": put(model.intercept_terms),
+        "kept_rounds": put(model.kept_rounds),
+        "rule": put(model.rule),
+        "history": {name: put(array) for name, array in model.history.items()},
+        "resume": {name: put(array) for name, array in model.resume.items()},
+    }, chunks
+
+
+def _to_json(category: Any) -> Any:
+    """JSON has no infinity, and many readers cannot tell 1.0 from 1."""
+    return {"float": category.hex()} if isinstance(category, float) else category
+
+
+def _from_json(category: Any) -> Any:
+    return float.fromhex(category["float"]) if isinstance(category, dict) else category
+
+
+def _read(path: str) -> tuple[bytes, memoryview]:
+    """The header and the arrays' bytes, once the file has shown itself to be ours and whole."""
+    with open(path, "rb") as file:
+        prefix = file.read(_PREFIX.size)
+        if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
+            raise ValueError(f"{path!r} is not a jaxboost model file. load reads only what jaxboost.save wrote.")
+        _, version, length = _PREFIX.unpack(prefix)
+        if version != VERSION:
+            advice = "Upgrade jaxboost to read it." if version > VERSION else "The file is damaged."
+            raise ValueError(f"{path!r} has format version {version}, and this jaxboost reads {VERSION}. {advice}")
+        _check_size(os.fstat(file.fileno()).st_size)
+        rest = memoryview(file.read())
+    content, digest = rest[:-_DIGEST], hashlib.sha256(prefix)
+    digest.update(content)
+    if digest.digest() != rest[-_DIGEST:] or length > len(content):
+        raise ValueError(f"{path!r} is damaged or cut short: its checksum or its length is wrong.")
+    return bytes(content[:length]), content[length:]
+
+
+def _assemble(header: dict, data: memoryview) -> Model:
+    unclaimed = len(data)
+
+    def get(entry: dict) -> np.ndarray:
+        nonlocal unclaimed
+        shape, start = entry["shape"], entry["start"]
+        if entry["dtype"] not in _DTYPES or not all(type(size) is int and size >= 0 for size in (*shape, start)):
+            raise ValueError("An array has an invalid dtype, shape or start.")
+        dtype = np.dtype(entry["dtype"])
+        size = math.prod(shape[:8]) * dtype.itemsize
+        unclaimed -= size
+        if unclaimed < 0 or start + size > len(data) or len(shape) > 8:
+            raise ValueError("The arrays claim more bytes than the file has.")
+        # Going through a byte makes any nonzero boolean a proper True.
+        stored = np.uint8 if dtype.kind == "b" else dtype.newbyteorder("<")
+        return np.frombuffer(data[start : start + size], stored).astype(dtype).reshape(shape)
+
+    def get_all(entries: dict) -> dict[str, np.ndarray]:
+        return {name: get(entry) for name, entry in dict(entries).items()}
+
+    columns = tuple(
+        Column(column["name"], column["kind"], tuple(map(_from_json, column["categories"])), column["origin"])
+        for column in header["columns"]
+    )
+    levels = tuple(Level(**get_all(level)) for level in header["levels"])
+    return Model(
+        trees=Tree(levels, get(header["values"]), get(header["cover"]), columns),
+        intercept_terms=get(header["intercept_terms"]),
+        history=get_all(header["history"]),
+        status=np.zeros((), np.int32),
+        kept_rounds=get(header["kept_rounds"]),
+        rule=get(header["rule"]),
+        resume=get_all(header["resume"]),
+        inverse_link=header["inverse_link"],
+    )

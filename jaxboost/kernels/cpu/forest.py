@@ -1,0 +1,225 @@
+"""Prediction on the CPU, one block of rows at a time.
+
+A block is first coded into *lanes*: one byte for each row, such that every split is a comparison of a lane with a
+constant. The top levels of a tree then test all their splits on all rows, which is more work than a walk but takes 32
+or 64 rows in an instruction. Below the top, eight rows walk side by side without a branch.
+
+Every row adds its leaves in the order of the trees, so a result depends on neither the batch nor the threads.
+Indices are unsigned, which spares Numba's test for negative ones.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxboost.kernels.cpu.compiler import inner, kernel
+
+i8, i64, u64 = np.int8, np.int64, np.uint64
+
+BLOCK = 512
+STRIDE = BLOCK + 64  # from lane to lane; a power of two would crowd them into a few cache sets
+TOP_LEVELS = 6
+_FEW_ROWS = 96  # the top costs as much for one row as for a block
+_ABREAST = 8
+
+
+class Forest(NamedTuple):
+    """The tables of a model. Nodes are numbered within their tree, and a leaf is a node that leads to itself.
+
+    A *group* is up to 255 sorted thresholds of one feature. Group g fills lanes 2g and 2g + 1 with the count of its
+    thresholds below the value, less 128. A missing value is lowest in the first lane, and highest in the second.
+    After those come lanes that each hold the outcomes of seven categorical splits as bits.
+
+    Attributes:
+        groups: (groups, 5) int64: feature, start in `edges`, start in `grid`, last cell, first stride of the search.
+        spans: (groups, 2) float64: a value x lies in cell `(x - spans[0]) * spans[1]`.
+        edges: float64, the thresholds of each group, followed by as many infinities.
+        grid: uint8, the count of a group's thresholds in the cells before each cell.
+        factors: (categorical features, 2) int64: the feature, and its count of categories, which also codes a missing
+            value. Their codes follow the groups' in the 16-bit copy of the lanes.
+        packs: (lanes of bits, 2) int64: the start of the feature's codes, and the start in `outcomes`.
+        outcomes: int8, a lane's bits for each code.
+        trees: (trees + 1, 5) int64: first node, first gate, depth, depth below the top, first output.
+        gates: (gates, 13) int32: two levels of the top. A node, then lane start, mask, cut and left child for that
+            node and each of its children. A row goes right if `lane & mask > cut`.
+        steps: (nodes, 2) uint32: lane start, and a jump such that the next node is `(jump + lane) >> 8`.
+        set_steps: (nodes, 3) uint32: lane start, left child, start in `sets`. Empty without categorical splits.
+        sets: uint32, the bits of the 16-bit codes that go right.
+        values: (width, nodes) float64.
+        leaf: (nodes,) int32.
+    """
+
+    groups: np.ndarray
+    spans: np.ndarray
+    edges: np.ndarray
+    grid: np.ndarray
+    factors: np.ndarray
+    packs: np.ndarray
+    outcomes: np.ndarray
+    trees: np.ndarray
+    gates: np.ndarray
+    steps: np.ndarray
+    set_steps: np.ndarray
+    sets: np.ndarray
+    values: np.ndarray
+    leaf: np.ndarray
+
+
+def sum_leaves(forest: Forest, n_trees: int, X: np.ndarray, scores: np.ndarray) -> None:
+    """Write the summed leaves of the first trees into `scores` (rows, outputs). X is (rows, features), C-ordered."""
+    _predict(forest, n_trees, _read_only(X), scores, np.empty((0, 0), np.int32))
+
+
+def find_leaves(forest: Forest, X: np.ndarray, leaves: np.ndarray) -> None:
+    """Write the leaf of each row in each tree into `leaves` (rows, trees)."""
+    _predict(forest, leaves.shape[1], _read_only(X), np.empty((0, 0)), leaves)
+
+
+def _read_only(X: np.ndarray) -> np.ndarray:
+    # Numba would compile once for writable arrays and once for the others.
+    view = X.view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def _predict(forest: Any, n_trees: int, X: Any, scores: Any, leaves: Any) -> None:
+    numeric = 2 * len(forest.groups)
+    lanes = np.empty((numeric + len(forest.packs) + 1) * STRIDE, np.int8)
+    codes = np.empty((numeric + len(forest.factors)) * STRIDE * min(1, len(forest.factors)), np.uint16)
+    top, node = np.empty(BLOCK, np.int8), np.empty(BLOCK, np.uint32)
+    column, sums = np.empty(BLOCK, np.float64), np.empty(scores.shape[1] * BLOCK, np.float64)
+    for start in range(0, len(X), BLOCK):
+        rows = min(BLOCK, len(X) - start)
+        padded = u64(-(-rows // _ABREAST) * _ABREAST)
+        for group in range(len(forest.groups)):
+            _read_column(X, start, rows, forest.groups[group, 0], column, padded)
+            _code_numbers(forest, group, column, node, lanes, padded)
+        for factor in range(len(forest.factors)):
+            _read_column(X, start, rows, forest.factors[factor, 0], column, padded)
+            _code_categories(column, forest.factors[factor, 1], codes, u64((numeric + factor) * STRIDE), padded)
+        if len(forest.factors):
+            _mix_lanes(forest.packs, forest.outcomes, numeric, lanes, codes, padded)
+        for cell in range(len(sums)):
+            sums[u64(cell)] = 0
+        _run_trees(forest, n_trees, lanes, codes, top, node, padded, sums, leaves, start, rows)
+        for row in range(rows):
+            for output in range(scores.shape[1]):
+                scores[u64(start + row), u64(output)] = sums[u64(output * BLOCK + row)]
+
+
+@inner
+def _read_column(X: Any, start: int, rows: int, feature: int, column: Any, padded: Any) -> None:
+    for row in range(u64(rows)):
+        column[row] = X[u64(start) + row, u64(feature)]
+    for row in range(u64(rows), padded):
+        column[row] = 0
+
+
+@inner
+def _code_numbers(forest: Any, group: int, column: Any, rank: Any, lanes: Any, rows: Any) -> None:
+    """Look up each value's cell in a uniform grid, then bisect the few thresholds that share a cell."""
+    groups, edges, grid = forest.groups, forest.edges, forest.grid
+    first_edge, first_cell, last, half = groups[group, 1], u64(groups[group, 2]), groups[group, 3], groups[group, 4]
+    low, scale = forest.spans[group, 0], forest.spans[group, 1]
+    for row in range(rows):
+        cell = (column[row] - low) * scale
+        cell = cell if cell > 0 else 0.0  # also where it is NaN
+        rank[row] = np.int32(cell if cell < last else last)
+    for row in range(rows):
+        rank[row] = grid[first_cell + rank[row]]
+    while half:
+        probe = u64(first_edge + half - 1)
+        for row in range(rows):
+            rank[row] += half * (edges[probe + rank[row]] < column[row])
+        half >>= 1
+    lane = u64(2 * group * STRIDE)
+    for row in range(rows):
+        code = i8(rank[row] - 128)  # NaN is above no threshold, so it is lowest already
+        lanes[lane + row] = code
+        lanes[lane + u64(STRIDE) + row] = code if column[row] == column[row] else i8(127)
+
+
+@inner
+def _code_categories(column: Any, count: int, codes: Any, lane: Any, rows: Any) -> None:
+    for row in range(rows):
+        value = column[row]
+        codes[lane + row] = np.int32(value if (value >= 0) & (value < count) else count)
+
+
+@inner
+def _mix_lanes(packs: Any, outcomes: Any, numeric: int, lanes: Any, codes: Any, rows: Any) -> None:
+    """Give the walk the numbers as 16-bit codes, and the top the categories as bits."""
+    for index in range(numeric):
+        lane = u64(index * STRIDE)
+        for row in range(rows):
+            codes[lane + row] = lanes[lane + row] + 128
+    for pack in range(len(packs) if rows >= _FEW_ROWS else 0):
+        lane, source, table = u64((numeric + pack) * STRIDE), u64(packs[pack, 0]), u64(packs[pack, 1])
+        for row in range(rows):
+            lanes[lane + row] = outcomes[table + codes[source + row]]
+
+
+@inner
+def _run_trees(
+    forest: Any, count: int, lanes: Any, codes: Any, top: Any, node: Any, padded: Any, sums: Any, leaves: Any,
+    start: int, rows: int,
+) -> None:  # fmt: skip
+    trees, values, leaf = forest.trees, forest.values, forest.leaf
+    for tree in range(count):
+        first, depth = u64(trees[tree, 0]), trees[tree, 2]
+        if padded >= _FEW_ROWS:
+            _run_top(forest.gates, trees[tree, 1], trees[tree + 1, 1], lanes, top)
+            for row in range(padded):
+                node[row] = top[row]
+            depth = trees[tree, 3]
+        else:
+            for row in range(padded):
+                node[row] = 0
+        if depth and len(codes):
+            _walk_sets(forest.set_steps, forest.sets, first, depth, codes, node, padded)
+        elif depth:
+            _walk(forest.steps, first, depth, lanes, node, padded)
+        for output in range(len(values) if len(sums) else 0):
+            at = u64((trees[tree, 4] + output) * BLOCK)
+            for row in range(padded):
+                sums[at + row] += values[u64(output), first + node[row]]
+        for row in range(u64(rows if len(leaves) else 0)):
+            leaves[u64(start) + row, u64(tree)] = leaf[first + node[row]]
+
+
+@inner
+def _run_top(gates: Any, first: int, stop: int, lanes: Any, top: Any) -> None:
+    """Rows past the end of a short block read stale bytes. That is harmless: any byte leads to a node."""
+    for row in range(u64(BLOCK)):
+        top[row] = 0
+    for gate in range(u64(first), u64(stop)):
+        here = i8(gates[gate, 0])
+        lane, mask, cut = u64(gates[gate, 1]), i8(gates[gate, 2]), i8(gates[gate, 3])
+        lane_l, mask_l, cut_l, to_l = u64(gates[gate, 5]), i8(gates[gate, 6]), i8(gates[gate, 7]), i8(gates[gate, 8])
+        lane_r, mask_r, cut_r, to_r = u64(gates[gate, 9]), i8(gates[gate, 10]), i8(gates[gate, 11]), i8(gates[gate, 12])
+        for row in range(u64(BLOCK)):
+            left = i8(to_l + (i8(lanes[lane_l + row] & mask_l) > cut_l))
+            right = i8(to_r + (i8(lanes[lane_r + row] & mask_r) > cut_r))
+            below = right if i8(lanes[lane + row] & mask) > cut else left
+            was = top[row]
+            top[row] = below if was == here else was
+
+
+@inner
+def _walk(steps: Any, first: Any, depth: int, lanes: Any, node: Any, rows: Any) -> None:
+    def step(at: Any, row: Any) -> Any:
+        return u64(i64(steps[first + at, 1]) + lanes[steps[first + at, 0] + row]) >> u64(8)
+
+    for _ in range(depth):
+        for row in range(rows):
+            node[row] = step(u64(node[row]), row)
+
+
+@inner
+def _walk_sets(steps: Any, sets: Any, first: Any, depth: int, codes: Any, node: Any, rows: Any) -> None:
+    for _ in range(depth):
+        for row in range(rows):
+            at = first + node[row]
+            code = u64(codes[steps[at, 0] + row])
+            node[row] = steps[at, 1] + (sets[steps[at, 2] + (code >> u64(5))] >> (code & u64(31)) & u64(1))
