@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 import decimal
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any, Literal
 
 import numpy as np
@@ -28,7 +28,7 @@ class Cells:
     kind: Literal["number", "datetime", "duration", "text", "category"]
     values: np.ndarray
     missing: np.ndarray | None = None
-    levels: Sequence[Any] = ()
+    levels: Any = ()
     tick: int = 1
 
     @property
@@ -70,15 +70,14 @@ def from_array(array: np.ndarray, missing: np.ndarray | None = None) -> Cells:
         return Cells("datetime" if array.dtype.kind == "M" else "duration", ticks.view(np.int64), missing, tick=tick)
     if array.dtype.kind not in "OSUT":
         raise TypeError(f"{array.dtype} is not a type of real number, text or time")
-    items = (array if missing is None else np.where(missing, None, array)).tolist()
-    return from_objects(items)
+    return from_levels(*factorize((array if missing is None else np.ma.array(array, mask=missing)).tolist()))
 
 
-def from_objects(items: list) -> Cells:
-    """The cells of a list of Python objects."""
+def factorize(items: list) -> tuple[np.ndarray, list]:
+    """(rows,) indices into the distinct items, which are in the order of their first rows."""
     seen: dict[Any, int] = {}
     index = np.array([seen.setdefault(item, len(seen)) for item in items], np.intp)
-    return from_levels(index, list(seen))
+    return index, list(seen)
 
 
 def from_levels(index: np.ndarray, levels: list) -> Cells:

@@ -62,7 +62,9 @@ def _levels(cells: Cells) -> tuple[np.ndarray, Sequence[Any]]:
     present = cells.present()
     values = cells.values[present]
     index = np.full(len(present), -1)
-    low, high = (int(values.min()), int(values.max())) if values.dtype.kind in "iu" and len(values) else (0, len(values))
+    low, high = (
+        (int(values.min()), int(values.max())) if values.dtype.kind in "iu" and len(values) else (0, len(values))
+    )
     if high - low < len(values) // 8 and high < EXACT:  # small whole numbers need no sorting
         index[present] = values.astype(np.int64) - low
         return index, range(low * cells.tick, (high + 1) * cells.tick, cells.tick)

@@ -96,7 +96,10 @@ def dataset(
         raise ValueError(f"max_bins must be None or a whole number from 2 to {MAX_BINS}, but is {max_bins!r}.")
     if like is not None and not isinstance(like, Dataset | Fitted):
         raise TypeError(f"like must be a Dataset or a Model, but is a {type(like).__name__}.")
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (X, like.edges if isinstance(like, Dataset) else None))
+    traced = isinstance(X, jax.core.Tracer)
+    if isinstance(like, Dataset):
+        _require_whole(like)
+        traced |= isinstance(like.edges, jax.core.Tracer)
     # Rows that are known while someone else's function is traced are binned there and then.
     with contextlib.nullcontext() if traced else jax.ensure_compile_time_eval():
         X = _nearest(X)
@@ -104,7 +107,7 @@ def dataset(
         n_rows = source.n_rows
         _require_size(n_rows, len(source.names if like is None else like.columns))
         fields = _fields(y, weight, offset, extra, n_rows, copy=True)
-        buckets = None if groups is None else rows.bucket_groups(groups, n_rows)
+        buckets = None if groups is None else rows.bucket_groups(groups, n_rows, fields["weight"])
         live = _live(fields["weight"], X)
         if like is None:
             table, columns = source.learn(categorical, live)
@@ -164,11 +167,7 @@ def checked(data: Dataset) -> Dataset:
     """`data` with its replaceable fields validated and turned into arrays. Of tracers, only shapes are checked."""
     if not isinstance(data, Dataset):
         raise TypeError(f"Expected a Dataset, but got a {type(data).__name__}. Make one with jaxboost.dataset(X, y).")
-    if not _is_whole(data):
-        raise ValueError(
-            f"The bins or groups of this Dataset do not fit its {data.n_rows} rows and {len(data.columns)} columns. "
-            "Only y, weight, offset and extra may be replaced: for other rows or columns, call jaxboost.dataset."
-        )
+    _require_whole(data)
     return dataclasses.replace(data, **_fields(data.y, data.weight, data.offset, data.extra, data.n_rows, copy=False))
 
 
@@ -180,6 +179,14 @@ def _fields(y: Any, weight: Any, offset: Any, extra: Any, n_rows: int, *, copy: 
         "offset": None if offset is None else rows.checked_scores(offset, "offset", n_rows, weight, copy=copy),
         "extra": rows.checked_extra(extra, n_rows, weight, copy=copy),
     }
+
+
+def _require_whole(data: Dataset) -> None:
+    if not _is_whole(data):
+        raise ValueError(
+            f"The bins or groups of this Dataset do not fit its {data.n_rows} rows and {len(data.columns)} columns. "
+            "Only y, weight, offset and extra may be replaced: for other rows or columns, call jaxboost.dataset."
+        )
 
 
 def _is_whole(data: Dataset) -> bool:

@@ -97,7 +97,8 @@ def _between(lower: Any, upper: Any) -> Any:
     """The midpoint, or `lower` where floats have none. An infinity counts as the largest finite number."""
     xp = lower.__array_namespace__()
     largest = np.finfo(lower.dtype).max
-    middle = xp.maximum(lower, -largest) / 2 + xp.minimum(upper, largest) / 2
+    half_lower, half_upper = (xp.minimum(xp.maximum(side, -largest), largest) / 2 for side in (lower, upper))
+    middle = half_lower + half_upper
     edge = xp.where((lower <= middle) & (middle < upper), middle, lower)
     return xp.where(edge == 0, 0, edge)  # never -0.0
 

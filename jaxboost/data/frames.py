@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.exceptions import DuplicateError
 
-from jaxboost.data.cells import Cells, from_array, from_levels, from_objects
+from jaxboost.data.cells import Cells, factorize, from_array, from_levels
 
 _FEW_ROWS = 64  # so few are quicker to list than to index
 
@@ -37,7 +37,7 @@ def _series_cells(series: nw.Series) -> Cells:
     dtype, native = series.dtype, series.to_native()
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         if len(series) <= _FEW_ROWS:
-            index, levels = np.arange(len(series)), series.to_list()
+            index, levels = factorize(series.to_list())
         elif series.implementation.is_polars():
             index, levels = _polars_levels(native)
         else:
@@ -52,7 +52,7 @@ def _series_cells(series: nw.Series) -> Cells:
             return from_array(series.to_numpy())
         # Left to itself, a library shows nulls by turning integers into floats, which merges large ones.
         return from_array(series.fill_null(False if dtype == nw.Boolean else 0).to_numpy(), series.is_null().to_numpy())
-    return from_objects(series.to_list())
+    return from_levels(*factorize(series.to_list()))
 
 
 def _pandas_cells(series: Any) -> Cells:
@@ -67,7 +67,7 @@ def _pandas_cells(series: Any) -> Cells:
     if dtype.name.startswith("period"):
         series, dtype = series.dt.start_time, np.dtype("M8")
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
-        return from_array(series.to_numpy(dtype.numpy_dtype, na_value=0), series.isna().to_numpy())
+        return from_array(series.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), series.isna().to_numpy())
     if dtype.kind == "M" and hasattr(dtype, "tz"):
         return from_array(series.dt.tz_convert(None).to_numpy())
     index, levels = series.factorize()

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost.data.cells import is_null
+from jaxboost.data.cells import factorize, is_null
 from jaxboost.data.device import as_jax, on_device
 from jaxboost.kernels.layout import padded
 
@@ -58,12 +58,13 @@ def _numbers(values: Any, name: str, copy: bool) -> np.ndarray:
 
 def _plain(values: Any) -> np.ndarray:
     """`np.asarray`, which alone would show what lies under a mask or under the null of an Arrow dictionary."""
-    array = np.asarray(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        return np.where(values.mask, None, array)
-    if getattr(values, "null_count", 0) and hasattr(values, "to_pylist"):
+        return np.array(values.tolist(), object)
+    if hasattr(values, "to_pylist") and getattr(values, "null_count", False):
         return np.array(values.to_pylist(), object)
-    return array
+    array = np.asarray(values)
+    # One string in a list would turn its numbers into text, and hide the row at fault.
+    return np.array(values, object) if array.dtype.kind in "SU" and isinstance(values, list | tuple) else array
 
 
 def checked_weight(weight: Any, n_rows: int, *, copy: bool = False) -> Any:
@@ -133,12 +134,12 @@ def _require(holds: Any, values: Any, weight: Any, rule: str) -> None:
     if len(rows):
         found = str(np.asarray(values[rows[0]])).replace("nan", "NaN")
         more = f", the first of {len(rows)} such rows" if len(rows) > 1 else ""
-        raise ValueError(f"{rule}, but row {rows[0]} is {found}{more}. Fix or drop such rows, or set their weight to 0.")
+        raise ValueError(f"{rule}, but row {rows[0]} is {found}{more}. Fix or drop them, or set their weight to 0.")
 
 
-def bucket_groups(ids: Any, n_rows: int) -> tuple[np.ndarray, ...]:
+def bucket_groups(ids: Any, n_rows: int, weight: Any) -> tuple[np.ndarray, ...]:
     """One (groups, size) int32 matrix of rows, padded with -1, for each power of four that group sizes round up to."""
-    group = _group_numbers(ids, n_rows)
+    group = _group_numbers(ids, n_rows, weight)
     order = np.argsort(group, kind="stable")
     sizes = np.bincount(group)
     starts = np.cumsum(sizes) - sizes
@@ -155,23 +156,21 @@ def bucket_groups(ids: Any, n_rows: int) -> tuple[np.ndarray, ...]:
     return tuple(buckets)
 
 
-def _group_numbers(ids: Any, n_rows: int) -> np.ndarray:
+def _group_numbers(ids: Any, n_rows: int, weight: Any) -> np.ndarray:
     """(rows,) groups numbered in the order of their first rows, whatever the type of an id."""
     if isinstance(ids, jax.core.Tracer):
         raise TypeError("groups sets the shapes of the program, so it cannot be traced. Close over a NumPy array.")
-    is_mixed = isinstance(ids, list | tuple) and len(set(map(type, ids))) > 1
-    is_mixed |= isinstance(ids, list | tuple) and bool(ids) and isinstance(ids[0], tuple)
-    ids = np.fromiter(ids, object) if is_mixed else _plain(ids)
+    # NumPy would make text of a list of mixed ids, and a matrix of a list of pairs.
+    is_list = isinstance(ids, list | tuple) and list not in map(type, ids)
+    ids = np.fromiter(ids, object) if is_list else _plain(as_jax(ids) if on_device(ids) else ids)
     if ids.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"groups must have one id for each of the {n_rows} rows, but has shape {ids.shape}.")
     ids = ids.ravel()
     if ids.dtype.kind in "OT":
-        seen: dict[Any, int] = {}
-        group = np.array([seen.setdefault(item, len(seen)) for item in ids.tolist()])
-        missing = np.array([is_null(item) for item in seen])[group]
+        group, distinct = factorize(ids.tolist())
+        missing = np.array([is_null(item) for item in distinct])[group]
     else:
         _, first, group = np.unique(ids, return_index=True, return_inverse=True)
         group, missing = np.argsort(np.argsort(first))[group], ids != ids
-    if missing.any():
-        raise ValueError(f"groups must have no missing ids, but row {missing.argmax()} is {ids[missing.argmax()]}.")
+    _require(~missing, ids, None if isinstance(weight, jax.core.Tracer) else weight, "groups must have no missing ids")
     return group

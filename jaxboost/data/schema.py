@@ -37,4 +37,6 @@ def position(names: Sequence[Hashable], feature: Hashable, setting: str) -> int:
         return names.index(feature)
     if hasattr(feature, "__index__") and 0 <= feature.__index__() < len(names):
         return feature.__index__()
-    raise ValueError(f"{setting} names {feature!r}, which is neither a column's name nor a position below {len(names)}.")
+    raise ValueError(
+        f"{setting} names {feature!r}, which is neither a column's name nor a position below {len(names)}."
+    )

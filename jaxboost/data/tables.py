@@ -41,7 +41,7 @@ def declared(categorical: Any, names: list) -> set[int]:
         return {position(names, feature, "categorical") for feature in features}
     if len(features) != len(names):
         raise ValueError(f"categorical is a mask of {len(features)} entries, but X has {len(names)} columns.")
-    return set(np.flatnonzero(features).tolist())
+    return {index for index, is_declared in enumerate(features) if is_declared}
 
 
 class Source:

@@ -9,6 +9,7 @@ from jaxboost.kernels.layout import GROUP, padded, row_shape
 
 _TILE = 256  # rows whose cache lines stay at hand from one feature to the next
 _BLOCK_CELLS = 2**17
+_MOST_BUCKETS = 2**12
 u64 = np.uint64  # unsigned indices spare Numba the test for negative ones
 
 
@@ -28,7 +29,7 @@ def code_rows(
     by_row = _aligned_zeros((groups, padded(rows), width), dtype)
     by_column = _aligned_zeros((features, padded(rows)), dtype)
     has_missing = np.zeros(features, bool)
-    guide = _guide(edges, min(4 * (room + 1), rows))
+    guide = _guide(edges, min(4 * (room + 1), _MOST_BUCKETS, rows))
     block_rows = -(-_BLOCK_CELLS // (features * _TILE)) * _TILE
 
     def run(start: int, stop: int) -> None:
