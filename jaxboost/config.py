@@ -13,6 +13,7 @@ MAX_ROWS = 2**30  # every row may round one fixed-point unit up, on top of 2^30 
 MAX_FEATURES = 2**20
 MAX_BINS = 2**16 - 1  # bins or categories of one column; one more code stands for a missing value
 MAX_OUTPUTS = 2**12
+MAX_SCORES = 2**31  # rows times outputs
 MAX_DEPTH = 32
 MAX_LEAVES = 2**20
 MAX_MODEL_BYTES = 2**33

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -199,8 +198,8 @@ class Model:
             most = self.n_rounds
         if n_rounds is None:
             return
-        is_count = isinstance(n_rounds, numbers.Integral | np.ndarray | jax.Array) and not np.ndim(n_rounds)
-        if not is_count or np.result_type(getattr(n_rounds, "dtype", type(n_rounds))).kind not in "iu":
+        count = n_rounds if isinstance(n_rounds, jax.core.Tracer) else np.asarray(n_rounds)
+        if count.shape or count.dtype.kind not in "iu":
             raise TypeError(f"n_rounds must be a whole number, but is {n_rounds!r}.")
         if not isinstance(n_rounds, jax.core.Tracer) and not 0 <= n_rounds <= most:
             raise ValueError(f"n_rounds must be from 0 to the model's {most}, but is {n_rounds}.")

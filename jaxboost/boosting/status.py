@@ -13,7 +13,7 @@ class Status(enum.IntEnum):
     NO_GRADIENT = 6
     UNBOUNDED = 7
     NO_CURVATURE = 8
-    DIVERGED = 9
+    OTHER_BINS = 9
 
 
 _CAUSES = {
@@ -38,7 +38,7 @@ _CAUSES = {
         "negative log-likelihood rather than a log-likelihood."
     ),
     Status.NO_CURVATURE: "The loss has no positive curvature, which method='newton' needs. Use method='auto'.",
-    Status.DIVERGED: "The gradient or curvature of the loss stopped being finite. Use method='auto' or a lower rate.",
+    Status.OTHER_BINS: "The model splits between values that these bins merge. Use dataset(X, y, like=model).",
 }
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.kernels.layout import Binned, Layout
+from jaxboost.kernels.layout import BLOCK, Binned, Layout
 from jaxboost.kernels.ops import Backend, Siblings, Splits
 from jaxboost.kernels.xla.growth import Xla, add_exactly
 
@@ -65,11 +65,26 @@ class Kernels:
         """(columns, rows) -> (columns, leaves) over all devices, whatever the order of rows. Differentiable."""
         return _leaf_sums(self, values, leaf, leaves)
 
-    def total(self, *values: jax.Array) -> Any:
-        """Sums over the last axis, the rows, of arrays of one shape."""
-        stacked = jnp.stack(values)
-        rows = stacked.shape[-1]
-        return self.leaf_sums(stacked.reshape(-1, rows), jnp.zeros(rows, jnp.int32), 1).reshape(stacked.shape[:-1])
+    def total(self, *values: jax.Array) -> jax.Array:
+        """Sums over the last axis, the rows, of arrays of one shape; stacked.
+
+        Floats are added within blocks, which shards never cut, and the blocks' sums exactly.
+        """
+        block = BLOCK if values[0].shape[-1] % BLOCK == 0 else 1
+        blocks = jnp.stack([value.reshape(*value.shape[:-1], -1, block).sum(-1) for value in values])
+        in_one_leaf = jnp.zeros(blocks.shape[-1], jnp.int32)
+        return self.leaf_sums(blocks.reshape(-1, blocks.shape[-1]), in_one_leaf, 1).reshape(blocks.shape[:-1])
+
+    def exact_total(self, values: jax.Array) -> jax.Array:
+        """The sum of (rows,), rounded once: if it falls in every leaf, it does not rise here."""
+        return self.leaf_sums(values[None], jnp.zeros(len(values), jnp.int32), 1)[0, 0]
+
+    def row_index(self, rows: int) -> jax.Array:
+        """The global index of each of this device's rows."""
+        return jnp.arange(rows, dtype=np.int32) + (0 if self.axis is None else rows * lax.axis_index(self.axis))
+
+    def highest(self, value: jax.Array) -> jax.Array:
+        return value if self.axis is None else lax.pmax(value, self.axis)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 3))

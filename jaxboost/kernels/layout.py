@@ -17,9 +17,10 @@ import jax
 import numpy as np
 
 GROUP = 32  # features whose codes are adjacent in `Binned.by_row`
+BLOCK = 256  # rows are padded to a multiple of this
 
 
-def padded(size: int, smallest: int = 256, steps: int = 8) -> int:
+def padded(size: int, smallest: int = BLOCK, steps: int = 8) -> int:
     """The next of a few sizes, `steps` to a doubling, so that similar inputs share one compiled program."""
     step = max(smallest, (1 << max(size - 1, 1).bit_length()) // (2 * steps))
     return max(1, -(-size // step)) * step

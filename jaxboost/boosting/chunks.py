@@ -1,0 +1,73 @@
+"""Running rounds: in compiled chunks that Python can interrupt, or under a transform in one scan."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxboost.boosting.problem import Problem
+from jaxboost.boosting.start import State
+from jaxboost.boosting.step import advance, is_running
+from jaxboost.boosting.transforms import compiled
+from jaxboost.trees.levels import Grown
+
+Rounds = tuple[Grown, dict[str, Any]]  # trees and losses, stacked over rounds
+
+_SECONDS = 0.5  # of a chunk: Ctrl-C waits for it, and each one pays for fresh memory
+_SECONDS_PER_CELL = 2e-9  # a cautious guess for the first chunk
+
+
+def in_chunks(problem: Problem, state: State, rounds: int, most: int) -> Iterator[tuple[State, Rounds]]:
+    """Run up to `rounds` rounds, at most `most` at a time, compiling only the rules that are used.
+
+    There is at least one chunk, which is empty if there is nothing to do.
+    """
+    limits, layout = problem.plan.limits, problem.train.binned.layout
+    work = len(state.raw) * (limits.rows * (len(layout.categorical) + 8) + limits.width * layout.total_cells)
+    seconds, done, patience = work * _SECONDS_PER_CELL, int(state.round), int(problem.settings.patience)
+    end, compiled_rule = done + rounds, None
+    while True:
+        rule = problem.plan.rule or ("secant" if state.uses_secants else "newton")
+        began, count = time.perf_counter(), min(end - done, most, max(1, int(_SECONDS / seconds)))
+        state, found = _chunk(problem.with_rule(rule), state, np.int32(count))
+        ran = int(state.round) - done
+        if rule == compiled_rule:
+            seconds = (time.perf_counter() - began) / max(ran, 1)
+        done, compiled_rule = done + ran, rule
+        yield state, jax.tree.map(lambda array, ran=ran: np.asarray(array)[:ran].copy(), found)
+        if done == end or done - int(state.best_round) >= patience:
+            return
+
+
+@compiled
+def _chunk(problem: Problem, state: State, rounds: jax.Array) -> tuple[State, Rounds]:
+    """It ends early when the rule changes."""
+    room = max(1, min(128, 2**16 // (problem.plan.limits.depth * problem.plan.limits.width * len(state.raw))))
+    one_round = jax.jit(_one_round)  # traced once, for its shapes and for the loop
+    empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), one_round.eval_shape(problem, state)[1])
+
+    def goes_on(carry: tuple) -> jax.Array:
+        index, now, _ = carry
+        return (index < jnp.minimum(rounds, room)) & is_running(problem, now) & (now.uses_secants == state.uses_secants)
+
+    def run(carry: tuple) -> tuple:
+        index, now, stack = carry
+        now, found = one_round(problem, now)
+        return index + 1, now, jax.tree.map(lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, index, 0), stack, found)
+
+    return lax.while_loop(goes_on, run, (0, state, empty))[1:]
+
+
+@compiled
+def in_one_scan(problem: Problem, state: State, each_round: Any) -> tuple[State, Rounds]:
+    """`each_round` is an empty array with one row for each round."""
+    return lax.scan(lambda state, _: _one_round(problem, state), state, each_round)
+
+
+def _one_round(problem: Problem, state: State) -> tuple[State, Rounds]:
+    state, grown = advance(problem, state)
+    return state, (grown, state.losses)

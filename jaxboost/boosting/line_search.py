@@ -1,0 +1,68 @@
+"""Many one-dimensional minimisations at once, from slopes alone."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+class _Bracket(NamedTuple):
+    """Distances downhill. The function falls at `near`, and at `far` it does not, or is not defined."""
+
+    near: jax.Array
+    near_slope: jax.Array
+    far: jax.Array
+    far_slope: jax.Array
+    trial: jax.Array
+    rose: jax.Array
+    passes: jax.Array
+
+
+def line_search(
+    slope: Callable[[jax.Array], jax.Array], guess: jax.Array, tolerance: jax.Array, reach: float
+) -> tuple[jax.Array, jax.Array]:
+    """The nearest steps downhill at which each function stops falling, and whether it rises again there.
+
+    Args:
+        slope: From steps to the functions' slopes, NaN outside their domains. Kinks are welcome.
+        guess: Positive sizes to try first.
+        tolerance: The relative width to narrow down to.
+        reach: How many guesses away to give up.
+    """
+    start = slope(jnp.zeros_like(guess))
+    way, steepness = jnp.where(start > 0, -1, 1).astype(guess.dtype), abs(start)
+    level = 64 * jnp.finfo(guess.dtype).eps * steepness  # on a flat stretch, rounding must not pick the way
+
+    def is_open(b: _Bracket) -> jax.Array:
+        wide = (b.far - b.near > tolerance * b.near) & (b.far > tolerance * jnp.maximum(tolerance, 0.01) * guess)
+        return wide & (b.near < reach * guess) & (steepness > 0)
+
+    def crossing(b: _Bracket) -> jax.Array:
+        share = b.near_slope / (b.near_slope - b.far_slope)
+        return jnp.where(jnp.isfinite(b.far_slope), b.near + jnp.clip(share, 0, 1) * (b.far - b.near), b.near)
+
+    def narrow(old: _Bracket) -> _Bracket:
+        found = way * slope(way * old.trial)
+        falls, stops = is_open(old) & (found < -level), is_open(old) & ~(found < -level)
+        b = old._replace(
+            near=jnp.where(falls, old.trial, old.near),
+            near_slope=jnp.where(falls, found, old.near_slope),
+            far=jnp.where(stops, old.trial, old.far),
+            far_slope=jnp.where(stops, found, old.far_slope),
+            rose=old.rose | (stops & (found > level)),
+            passes=old.passes + 1,
+        )
+        # Interpolate while that halves the bracket, a little past the crossing so that it closes from both ends.
+        margin = tolerance * crossing(b) / 2
+        aimed = jnp.clip(crossing(b), b.near + margin, b.far - margin)
+        halved = jnp.where(b.near > 0, (b.near + b.far) / 2, b.far / 8)
+        inside = jnp.where((b.far - b.near <= (old.far - old.near) / 2) & (b.far_slope < jnp.inf), aimed, halved)
+        further = 1.2 * b.near * steepness / jnp.maximum(steepness + b.near_slope, steepness / 6)
+        return b._replace(trial=jnp.where(b.far < jnp.inf, inside, jnp.maximum(further, b.near * jnp.minimum(1 + b.passes / 4, 4))))
+
+    unknown = jnp.full_like(guess, jnp.inf)
+    first = _Bracket(0 * guess, -steepness, unknown, unknown, guess, guess < 0, jnp.zeros((), guess.dtype))
+    last = lax.while_loop(lambda b: is_open(b).any() & (b.passes < 256), narrow, first)
+    return way * jnp.where(last.near > 0, crossing(last), 0), last.rose

@@ -1,0 +1,122 @@
+"""What a tree is grown on: a gradient g and a curvature h for each output and row, under each rule.
+
+- "newton" takes the loss's own.
+- "gradient" takes the gradient and the row weights.
+- "secant" averages g over a window and takes h from secants of g, which works at kinks and under negative curvature.
+
+Nothing here has units of its own: lengths come from the loss, so scaling a loss or its scores scales every result.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxboost.kernels.dispatch import Kernels
+from jaxboost.losses.objective import Objective
+
+import os
+_T = lambda k, v: float(os.environ.get(k, v))
+_FLOOR = _T("FLOOR", 0.05)  # of the mean curvature: a row far from its kink still counts towards a leaf's size
+
+
+def ratio(above: jax.Array, below: jax.Array) -> jax.Array:
+    """A quotient that is 0, with finite derivatives, where there is nothing to divide by."""
+    return jnp.where(below > 0, above / jnp.where(below > 0, below, 1), 0)
+
+
+def finite(values: jax.Array, otherwise: Any = 0) -> jax.Array:
+    return jnp.where(jnp.isfinite(values), values, otherwise)
+
+
+def weights(objective: Objective) -> jax.Array:
+    """(outputs, rows) the weights of the sampled rows."""
+    weight = objective.weight if objective.sample is None else objective.weight * objective.sample
+    return jnp.broadcast_to(weight, (objective.outputs, len(weight)))
+
+
+def exact(objective: Objective, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """g and the Hessian's diagonal, made finite and not negative."""
+    h = objective.for_outputs(lambda output: objective.curvature(raw, output))
+    return finite(objective.gradient(raw)), jnp.where((h > 0) & (h < np.inf), h, 0)
+
+
+def newton_length(kernels: Kernels, g: jax.Array, h: jax.Array) -> jax.Array:
+    """(outputs,) the typical length of one row's Newton step."""
+    return ratio(*kernels.total(abs(g), h))
+
+
+def survey(kernels: Kernels, objective: Objective, raw: jax.Array, g: jax.Array, h: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Whether Newton steps suit the loss here, and by what log-factor its curvature changes over a Newton length."""
+    length, rows = newton_length(kernels, g, h), kernels.total(jnp.sign(objective.weight))[0]
+    signs, sum_h = objective.signs(), kernels.total(h)[0]
+
+    def one_output(k: Any) -> tuple[jax.Array, jax.Array]:
+        def curvature_at(lengths: jax.Array) -> jax.Array:
+            return jnp.maximum(finite(objective.curvature(raw + objective.along(k, lengths * length[k] * signs), k), h[k]), 0)
+
+        before, after, far_before, far_after = lax.map(curvature_at, jnp.array([-0.5, 0.5, -4, 4], raw.dtype))
+        downhill = objective.gradient(raw - objective.along(k, 16 * length[k] * jnp.sign(g[k])))[k]
+        # Rows that pull, have next to no curvature, and would still pull after a long way.
+        unmet = (h[k] <= sum_h[k] / rows / 20) & ((downhill * jnp.sign(g[k]) > 0.75 * abs(g[k])) | (h[k] == 0))
+        sums = kernels.total(abs(after - before), after + before, unmet * abs(g[k]), abs(g[k]), far_before, far_after)
+        suits = (sums[0] <= 0.85 * sums[1]) & (sums[2] <= unmet_share(objective) * sums[3]) & (sum_h[k] > 0)
+        return suits, abs(jnp.log(jnp.clip(ratio(sums[4:], sum_h[k]), 1e-12, 1e12))).min() / 4
+
+    suits, change = objective.for_outputs(one_output)
+    # Rounded to a few values, so that it is constant under differentiation.
+    change = jnp.where((change > 2**-6) & (sum_h > 0), 2 ** (jnp.round(4 * jnp.log2(change)) / 4), 0)
+    return suits.all(), 0 * change if objective.couples_rows else change
+
+
+def unmet_share(objective: Objective) -> float:
+    """The share of the gradient that may lie on rows without curvature. Probing makes some such in coupled losses."""
+    return 0.3 if objective.couples_rows else 0.005
+
+
+def adapt_window(kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.Array, start: jax.Array) -> jax.Array:
+    """(outputs,) half-widths over which g changes by half its size. A window of 0 is found afresh from `start`.
+
+    Rows that already sit at a kink are left out, or a fitted majority would shrink the window to nothing.
+    """
+    g, signs = finite(objective.gradient(raw)), objective.signs()
+
+    def one_output(k: Any) -> jax.Array:
+        def refine(_: Any, width: jax.Array) -> jax.Array:
+            def change(reach: jax.Array) -> jax.Array:
+                shift = objective.along(k, reach * signs)
+                ahead, behind = (objective.defined_gradient(raw + way * shift)[k] for way in (1, -1))
+                return jnp.minimum(finite(abs(ahead - behind), np.inf), 8 * abs(g[k]) + 8 * abs(g[k]).max() * (g[k] == 0))
+
+            near = change(width / 32)
+            counts = near < abs(g[k])
+            changed, size = kernels.total(jnp.where(counts, change(width), 0), jnp.where(counts, abs(g[k]), 0))
+            factor = jnp.where(size > 0, jnp.clip(_T("WIN", 1.0) * size / changed, 1 / 4, 4) ** 0.7, 1 / 4)
+            return jnp.clip(width * factor, 1e-30, 1e30)
+
+        is_new = window[k] == 0
+        return lax.fori_loop(0, jnp.where(is_new, 24, 1), refine, jnp.where(is_new, start[k], window[k]))
+
+    return objective.for_outputs(one_output)
+
+
+def secant(kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """g averaged over (outputs,) windows, and a positive h. Outside the loss's domain, g is taken as unchanged."""
+    centre, signs = finite(objective.gradient(raw)), objective.signs()
+
+    def one_output(k: Any) -> tuple[jax.Array, jax.Array]:
+        def gradient_at(widths: jax.Array) -> jax.Array:
+            return finite(objective.defined_gradient(raw + objective.along(k, widths * window[k]))[k], centre[k])
+
+        samples = [gradient_at(widths * signs) for widths in (-1.5, -0.5, 0.5, 1.5)]
+        g, h = sum(samples) / 4, abs(samples[3] - samples[0]) / 3
+        for widths in 3, 9, 27:  # longer secants downhill: about |g| / |residual| for a row far from its kink
+            h = jnp.maximum(h, 0.75 / widths * abs(gradient_at(-widths * jnp.sign(g)) - g))
+        return g, h / window[k]
+
+    g, h = objective.for_outputs(one_output)
+    weight = weights(objective)
+    sum_h, sum_g, sum_weight = kernels.total(h, abs(g), weight)
+    return g, h + weight * (_FLOOR * ratio(jnp.maximum(sum_h, sum_g / window / 100), sum_weight))[:, None]

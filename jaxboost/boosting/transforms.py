@@ -1,0 +1,55 @@
+"""How searching meets JAX's transforms.
+
+Searches (for splits, along lines) run on plain values, with loops and branches that follow the data. Under `vmap`
+they run one batch member after another, so that none waits for the slowest. Under `grad`, what they found is held
+fixed and a separate function, which is never run otherwise, supplies the derivatives.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+
+def searching(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, as a constant under differentiation."""
+    return jax.custom_batching.sequential_vmap(function)(*lax.stop_gradient(args))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def with_derivatives(function: Callable[..., Any], known: Any, *args: Any) -> Any:
+    """`known`, with the derivatives of `function(*args)`. The backward pass keeps only `args`, and recomputes."""
+    return known
+
+
+def _tangent(function: Callable[..., Any], primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+    # Inputs that do not move stay out of it: a loss may have no derivative in its target, and 0 × NaN is NaN.
+    flat, structure = jax.tree.flatten(primals[1:])
+    moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents[1:])) if not isinstance(t, SymbolicZero)}
+
+    def of_moving(values: dict[int, Any]) -> Any:
+        return function(*structure.unflatten([values.get(index, leaf) for index, leaf in enumerate(flat)]))
+
+    tangent = jax.jvp(jax.checkpoint(of_moving, prevent_cse=False), ({index: flat[index] for index in moving},), (moving,))[1]
+    return with_derivatives(function, *primals), tangent
+
+
+with_derivatives.defjvp(_tangent, symbolic_zeros=True)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `jax.jit`, but only the latest programs are kept, so that a long-lived process does not grow."""
+
+    @functools.lru_cache(maxsize=24)
+    def program(signature: Any) -> Callable[..., Any]:
+        return jax.jit(functools.wraps(function)(lambda *args: function(*args)))
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        flat, structure = jax.tree.flatten(args)
+        return program((structure, tuple((leaf.shape, leaf.dtype) for leaf in flat)))(*args)
+
+    return call

@@ -1,0 +1,141 @@
+"""The value of a leaf, the gain of a split, and the best split of each node.
+
+Sums arrive as integers, (channels, 2) for one node, and are scored as shares of their fixed-point scales, so that
+float32 serves whatever the units of the loss. `Penalties.in_shares` carries the penalties over.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxboost.kernels.layout import Layout
+from jaxboost.kernels.ops import Backend
+from jaxboost.trees import categories
+from jaxboost.trees.fixed_point import UNIT
+
+_ROUNDING = 1e-11  # gains below this share of the node's own score are float32 noise
+
+
+class Penalties(NamedTuple):
+    """What holds a tree back. All are (channels,) but `per_leaf`.
+
+    Attributes:
+        l2: λ.
+        l1: α.
+        min_weight: The least curvature of a child, on average over channels.
+        per_leaf: γ.
+        noise: Σg²/Σh, twice the gain that an arbitrary split gets by chance.
+        emphasis: What each channel's gain is multiplied by.
+    """
+
+    l2: jax.Array
+    l1: jax.Array
+    min_weight: jax.Array
+    per_leaf: jax.Array
+    noise: jax.Array
+    emphasis: jax.Array
+
+    def in_shares(self, h_scale: jax.Array, g_scale: jax.Array) -> tuple["Penalties", jax.Array]:
+        """The same penalties for sums divided by their scales, and the size of a gain of 1 in those terms."""
+        worth = g_scale * (g_scale / h_scale)
+        unit = (self.emphasis * worth).max()
+        least = jnp.maximum(self.min_weight / h_scale, UNIT / 2)  # a child is never empty
+        shares = self.l2 / h_scale, self.l1 / g_scale, least, self.per_leaf / unit, self.noise / worth
+        return Penalties(*(jnp.minimum(x, 1e30).astype(np.float32) for x in (*shares, self.emphasis * worth / unit))), unit
+
+
+class Choice(NamedTuple):
+    """The best split of each node, in the terms of `kernels.ops.Splits`. `left` is the left side's sums."""
+
+    gain: jax.Array
+    left: jax.Array
+    feature: jax.Array
+    last_left: jax.Array
+    missing_left: jax.Array
+    categories: jax.Array
+
+
+def leaf_value(G: jax.Array, H: jax.Array, l2: jax.Array, l1: jax.Array) -> jax.Array:
+    """The w that minimises `G·w + ½(H + λ)w² + α|w|`, which is `−G/(H + λ)` when α is 0."""
+    return (jnp.clip(G, -l1, l1) - G) / (H + l2 + np.finfo(H.dtype).tiny)
+
+
+def node_values(sums: jax.Array, bounds: jax.Array | None, penalties: Penalties) -> jax.Array:
+    """(channels,) leaf values for one node's sums, within (channels, 2) bounds."""
+    H, G = sums.T.astype(np.float32) * UNIT
+    values = leaf_value(G, H, penalties.l2, penalties.l1)
+    return values if bounds is None else jnp.clip(values, *bounds.T)
+
+
+def gains(penalties: Penalties, left: jax.Array, total: jax.Array, bounds: jax.Array | None, sign: jax.Array | None) -> jax.Array:
+    """The gain of each candidate of one node, from (channels, 2, cells) left sums; 0 if it is not allowed.
+
+    Without α and bounds this is `½[G_L²/(H_L+λ) + G_R²/(H_R+λ) − G²/(H+λ)] − γ`. That form cancels in float32 when the
+    children are alike, so each child's term is taken as its own fall in the objective from the parent's value w.
+    """
+    gain, allowed, weights = -penalties.per_leaf, True, [0.0, 0.0]
+    for channel, w in enumerate(node_values(total, bounds, penalties)):
+        l2, l1, falls, values = penalties.l2[channel], penalties.l1[channel], [], []
+        h_left, g_left = left[channel]
+        for side, sums in enumerate([(h_left, g_left), (total[channel, 0] - h_left, total[channel, 1] - g_left)]):
+            H, G = (part.astype(np.float32) * UNIT for part in sums)
+            value = leaf_value(G, H, l2, l1)
+            value = value if bounds is None else jnp.clip(value, *bounds[channel])
+            falls.append((w - value) * (G + (H + l2) * (w + value) / 2) + l1 * (abs(w) - abs(value)))
+            values.append(value)
+            weights[side] += H * (1 / penalties.min_weight[channel])
+        # Two leaves pay the penalties of w where one did.
+        extra = l2 * w * w / 2 + l1 * abs(w) + _ROUNDING * w * w * total[channel, 0] * UNIT
+        gain += penalties.emphasis[channel] * ((falls[0] + falls[1]) - extra)
+        allowed &= sign is None or sign * (values[1] - values[0]) >= 0
+    return jnp.where(allowed & (jnp.minimum(*weights) >= len(total)) & (gain > 0), gain, 0)
+
+
+def choose(
+    backend: Backend,
+    layout: Layout,
+    penalties: Penalties,
+    sums: jax.Array,
+    totals: jax.Array,
+    bounds: jax.Array | None,
+    sign_of_cell: jax.Array | None,
+    allowed: jax.Array,
+) -> Choice:
+    """The best split of each node among its (nodes, features) allowed features. Ties go to the first feature."""
+    score = jax.vmap(functools.partial(gains, penalties), (0, 0, 0, None))
+    is_category, nodes = np.array(layout.categorical), jnp.arange(len(sums))
+    numeric, categorical, border = np.flatnonzero(~is_category), np.flatnonzero(is_category), layout.numeric_cells
+    found = []
+    if numeric.size:
+        gain = score(sums[..., :border], totals, bounds, sign_of_cell)
+        best, cell = backend.best_cells(gain, layout.start[numeric], layout.cells[numeric])
+        found.append((best, best, cell))
+    if categorical.size:
+        ranges = layout.start[categorical] - border, layout.cells[categorical]
+        keys = jax.vmap(functools.partial(categories.keys, penalties))(sums[..., border:], totals)
+        ordered, placed = backend.ordered_sums(sums[..., border:], keys, *ranges)
+        best, cell = backend.best_cells(score(ordered, totals, bounds, None), *ranges)
+        found.append((best - categories.chance_gain(penalties, placed), best, cell + border))
+    merit, gain, cell = (jnp.concatenate(part, 1) for part in zip(*found, strict=True))
+    if numeric.size and categorical.size:
+        merit, gain, cell = (x[:, np.argsort(np.r_[numeric, categorical])] for x in (merit, gain, cell))
+
+    feature = jnp.where(allowed, merit, 0).argmax(1).astype(np.int32)
+    gain = jnp.where(allowed[nodes, feature] & (merit[nodes, feature] > 0), gain[nodes, feature], 0)
+    cell, start, size = cell[nodes, feature], layout.start[feature], layout.size[feature]
+    left, known = sums[nodes, ..., cell], sums[nodes, ..., start + size - 1]
+    last_left, missing_left = cell - start + 1 - size * (cell - start >= size), cell - start >= size
+    has_missing, sets = (known != totals).any((1, 2)), jnp.zeros((len(sums), 0), np.uint32)
+    if categorical.size:
+        chosen = cell >= border
+        members = jax.vmap(categories.members, (0, 0, 0, 0, None))(keys, cell - border, start - border, size, layout.category_words)
+        sets = jnp.where(chosen[:, None], categories.pack(members[:, 1:]), 0)
+        left = jnp.where(chosen[:, None, None], ordered[nodes, ..., cell - border], left)
+        last_left, missing_left = jnp.where(chosen, -1, last_left), jnp.where(chosen, members[:, 0], missing_left)
+        has_missing |= chosen
+    # Where no training row was missing, later ones join the majority.
+    missing_left = jnp.where(has_missing, missing_left, left[:, 0, 0] > totals[:, 0, 0] - left[:, 0, 0])
+    return Choice(gain, left, feature, last_left, missing_left, sets)
