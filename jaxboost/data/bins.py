@@ -165,11 +165,13 @@ def code(table: Table | jax.Array, columns: Schema, edges: Any, like: Binned | N
     else:
         X = jnp.asarray(table.block(0, table.n_rows)) if isinstance(table, Table) else table
         by_row, by_column, has_missing = xla.code_rows(X, _limits(floor_words(edges, X.dtype), columns), dtype)
-    if like is None:
-        is_category = tuple(column.kind == "category" for column in columns)
-        layout = Layout.of(size, has_missing if traced else np.asarray(has_missing), is_category, most)
+    has_missing = has_missing if like or traced else np.asarray(has_missing)
+    is_category = tuple(column.kind == "category" for column in columns)
+    binned = Binned(by_row, by_column, like.layout if like else Layout.of(size, has_missing, is_category, most))
+    if isinstance(by_row, jax.core.Tracer):
+        return binned, jnp.asarray(edges)
     with jax.ensure_compile_time_eval():
-        return jax.device_put((Binned(by_row, by_column, like.layout if like else layout), edges), may_alias=True)
+        return jax.device_put((binned, edges), may_alias=True)
 
 
 def _resized(edges: Any, room: int) -> Any:

@@ -15,7 +15,14 @@ from jaxboost.data.table import precision
 EXACT = 2**53  # float64 holds every integer up to here
 _DIGITS = r"(\d+([.,'’\s]\d{2,3})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?"
 _NUMBER = re.compile(rf"[\s'(<>+−$€£¥-]*{_DIGITS}[\s)%$€£¥-]*")
-_DATE = re.compile(r"\s*(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])(\d\d?|[A-Za-z]{3})\3(\d\d){1,2})([ T]\d.*)?\s*")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAYS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.]\d\d?[-/.](\d\d){1,2}",
+    rf"\d\d?[- ]{_MONTH}[- ](\d\d){{1,2}}",
+    rf"{_MONTH} \d\d?,? \d{{4}}",
+)
+_DATE = re.compile(rf"\s*({'|'.join(_DAYS)})([ T]\d.*)?\s*", re.IGNORECASE)
 _NOUNS = {"number": "numbers", "datetime": "dates", "duration": "durations", "text": "text", "category": "categories"}
 
 
@@ -78,8 +85,10 @@ def _refuse_disguised(values: list, levels: np.ndarray, counts: np.ndarray, inde
     for what, pattern in (("numbers", _NUMBER), ("dates", _DATE)):
         fits = known & np.array([type(value) is not str or bool(pattern.fullmatch(value)) for value in values], bool)
         if 2 * fits.sum() > known.sum() or 2 * counts[fits].sum() > counts[known].sum():
-            odd = known & ~fits if (known & ~fits).any() else np.array([not _parses(value) for value in values]) & known
-            row = int(np.isin(index, levels[odd if odd.any() else known]).argmax())
+            # Show a row that kept the column from being read as numbers, if there is one.
+            suspects = (~fits, np.array([not _parses(value) for value in values]), known)
+            odd = next(suspect & known for suspect in suspects if (suspect & known).any())
+            row = int(np.isin(index, levels[odd]).argmax())
             raise ValueError(
                 f"Column {label!r} is text, but holds mostly {what}: row {row} is "
                 f"{values[np.searchsorted(levels, index[row])]!r}. Convert the column to {what}, with nulls for what "

@@ -102,6 +102,8 @@ class Source:
             if categories:
                 raise TypeError("A traced X cannot show its categories. Bin an untraced one, and pass that as like=.")
             return read_device(matrix, tuple(columns)), tuple(columns)
+        if len(columns) == 1 and not categories and {";", "\t"} & set(self._label(0)):
+            raise ValueError(f"X has the one column {self.names[0]!r}. Read its file with the right separator.")
         look_at_all = matrix is None or is_large(matrix.data if hasattr(matrix, "tocsr") else matrix)
         for index in range(len(columns)) if look_at_all else sorted(categories):
             name, label = self.names[index], self._label(index)

@@ -7,7 +7,6 @@ import pytest
 from scipy import sparse
 
 from jaxboost.config import MAX_BINS
-from jaxboost.data import bins
 from jaxboost.data.dataset import dataset
 from jaxboost.data.edges import sample
 from jaxboost.data.words import from_words
@@ -191,13 +190,13 @@ def test_traced_bins_equal_host_bins(rows, max_bins):
             np.testing.assert_array_equal(edges(device, feature), edges(host, feature))
 
 
-def test_a_concrete_device_array_gets_the_host_layout():
-    X = awkward(300)
-    host = binned(X)
-    on_device = jnp.asarray(X)
-    device, words = bins.code(on_device, host.columns, bins.find_edges(on_device, host.columns, None, 255))
-    assert_same_bins(types.SimpleNamespace(binned=device, edges=words), host)
-    assert jax.tree.structure(device) == jax.tree.structure(host.binned)
+def test_a_concrete_device_array_is_binned_like_a_host_array(monkeypatch):
+    X, options = awkward(300), {"categorical": [2], "weight": np.arange(300) % 3}
+    host = binned(X, **options)
+    monkeypatch.setattr("jaxboost.data.dataset._nearest", lambda X: X)  # as if the CPU were an accelerator
+    device = binned(jnp.asarray(X), **options)
+    assert_same_bins(device, host)
+    assert jax.tree.structure(device) == jax.tree.structure(host)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="another device needs its own copy")
@@ -209,10 +208,3 @@ def test_codes_are_adopted_without_a_copy(monkeypatch):
     data = binned(awkward(1000))
     assert data.binned.by_row.unsafe_buffer_pointer() == made[0].ctypes.data
     assert data.binned.by_column.unsafe_buffer_pointer() == made[1].ctypes.data
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-def test_a_gpu_array_is_binned_like_a_host_array():
-    X = awkward(40_000)
-    assert_same_bins(binned(jnp.asarray(X), categorical=[2]), binned(X, categorical=[2]))

@@ -143,6 +143,11 @@ def test_derivatives_pass_through_the_fields():
     np.testing.assert_array_equal(gradient, np.ones(4))
 
 
+def test_tables_can_be_vmapped():
+    data = jax.eval_shape(jax.vmap(lambda X: checked(dataset(X, Y))), np.stack([X, X, X]))
+    assert data.binned.by_column.shape == (3, 2, 256)
+
+
 def test_what_cannot_be_traced_says_so():
     with pytest.raises(TypeError, match="like="):
         jax.eval_shape(lambda X: dataset(X, Y, categorical=[1]), X)

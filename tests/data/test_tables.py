@@ -175,6 +175,7 @@ def test_pandas_intervals_periods_and_mixed_objects():
         (["-", "-", "-", "-", "1", "2"], "numbers: row 0 is '-'"),
         (['"$1,200.50"', "12 %", "(3)", "1 200"], "numbers: row 0"),
         (["2024-01-31", "01/02/2024", "2024-02-01T10:00"], "dates: row 0"),
+        (["3 March 2024", "04-Mar-24", '"March 5, 2024"', "soon"], "dates: row 3"),
     ],
 )
 def test_numbers_and_dates_in_text_are_refused_unless_declared(reader, cells, message):
@@ -182,6 +183,11 @@ def test_numbers_and_dates_in_text_are_refused_unless_declared(reader, cells, me
     with pytest.raises(ValueError, match=f"'price'.*{message}.*categorical="):
         learn(frame)
     assert len(learn(frame, categorical=["price"])[0].categories) == len(set(cells))
+
+
+def test_a_file_read_with_the_wrong_separator_is_refused():
+    with pytest.raises(ValueError, match="separator"):
+        learn(pd.read_csv(io.StringIO("age;city\n31;Oslo\n45;Lima")))
 
 
 def test_a_float_array_is_read_in_place():
