@@ -131,9 +131,10 @@ def _require_size(n_rows: int, features: int) -> None:
 
 def _nearest(X: Any) -> Any:
     """A JAX array in host memory as a NumPy view, which is binned faster and compiles nothing."""
+    X = jax.lax.stop_gradient(X) if isinstance(X, jax.core.Tracer) else X
     if not tables.on_device(X):
         return X
-    X = jax.lax.stop_gradient(X) if isinstance(X, jax.core.Tracer) else as_jax(X)
+    X = as_jax(X)
     in_host_memory = not isinstance(X, jax.core.Tracer) and all(device.platform == "cpu" for device in X.devices())
     return np.asarray(X) if in_host_memory else X
 

@@ -141,6 +141,7 @@ def test_derivatives_pass_through_the_fields():
     data = dataset(X, Y)
     gradient = jax.jit(jax.grad(lambda y: checked(dataclasses.replace(data, y=y, weight=y[:, None])).weight.sum()))(Y)
     np.testing.assert_array_equal(gradient, np.ones(4))
+    np.testing.assert_array_equal(jax.grad(lambda X: dataset(X, X[:, 0]).y.sum())(X), [[1, 0]] * 4)
 
 
 def test_tables_can_be_vmapped():
