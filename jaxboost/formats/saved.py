@@ -177,8 +177,7 @@ def _assemble(header: dict, data: memoryview) -> Model:
         return {name: get(entry) for name, entry in dict(entries).items()}
 
     columns = tuple(
-        Column(column["name"], column["kind"], tuple(map(_from_json, column["categories"])), column["origin"])
-        for column in header["columns"]
+        Column(**column | {"categories": tuple(map(_from_json, column["categories"]))}) for column in header["columns"]
     )
     levels = tuple(Level(**get_all(level)) for level in header["levels"])
     return Model(

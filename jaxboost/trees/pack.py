@@ -25,16 +25,18 @@ def pack(nodes: Nodes) -> Forest:
     lane, cut = np.zeros(size, np.int64), np.full(size, 255)
     group, cut[numeric], search = _group_thresholds(nodes.feature[numeric], nodes.threshold[numeric])
     lane[numeric] = 2 * group + ~nodes.missing_left[numeric]
-    steps = np.stack([lane * STRIDE, (left << 8) + 128 + 255 - cut], -1, dtype=np.uint32, casting="unsafe")
+    steps = (lane * STRIDE | ((left << 8) + 128 + 255 - cut) << 32).view(np.uint64)
 
-    n_numeric, categorical = 2 * len(search[0]), np.flatnonzero(nodes.categorical)
+    n_numeric, categorical = 2 * len(search["groups"]), np.flatnonzero(nodes.categorical)
     features, factor = np.unique(nodes.feature[categorical], return_inverse=True)
     factors = np.array([(f, len(nodes.columns[f].categories)) for f in features], np.int64).reshape(-1, 2)
     sets = _right_sets(nodes, categorical, factors[factor, 1])
+    # A leaf reads the first lane against the last of `_ABOVE`, which is empty. That lane may hold any category.
+    above = np.pad(_ABOVE.ravel(), (0, sets.shape[1]))
     set_steps = np.empty((0, 3), np.uint32)
     if len(categorical):
         lane[categorical], start = n_numeric + factor, cut * _ABOVE.shape[1]
-        start[categorical] = _ABOVE.size + np.arange(len(sets)) * sets.shape[1]
+        start[categorical] = above.size + np.arange(len(sets)) * sets.shape[1]
         set_steps = np.stack([lane * STRIDE, left, start], -1, dtype=np.uint32, casting="unsafe").take(order, 0)
 
     if (
@@ -57,7 +59,7 @@ def pack(nodes: Nodes) -> Forest:
     trees[:-1, 2], trees[:-1, 4] = nodes.depth[order[firsts[1:] - 1]], nodes.output
     trees[:, 3] = np.maximum(trees[:, 2] - TOP_LEVELS, 0)
     return Forest(
-        *search,
+        **search,
         factors=factors,
         packs=packs,
         outcomes=outcomes,
@@ -65,13 +67,13 @@ def pack(nodes: Nodes) -> Forest:
         gates=np.column_stack([local[heads], tests.reshape(-1, 12)]).astype(np.int32, order="C"),
         steps=steps.take(order, 0),
         set_steps=set_steps,
-        sets=np.concatenate([_ABOVE.ravel(), sets.ravel()]),
+        sets=np.concatenate([above, sets.ravel()]),
         values=np.ascontiguousarray(nodes.values.take(order, 0).T),
         leaf=nodes.leaf[order].astype(np.int32),
     )
 
 
-def _group_thresholds(feature: np.ndarray, threshold: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple]:
+def _group_thresholds(feature: np.ndarray, threshold: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict]:
     """Each split's group and its cut in that group, and the tables that search the groups."""
     distinct, rank = np.unique(threshold, return_inverse=True)
     pairs, pair = np.unique(feature * len(distinct) + rank, return_inverse=True)
@@ -95,7 +97,8 @@ def _group_thresholds(feature: np.ndarray, threshold: np.ndarray) -> tuple[np.nd
     padded = np.full(2 * len(edges), np.inf)
     padded[2 * starts[group] + cut] = edges
     groups = np.stack([owner[starts], 2 * starts, _CELLS * starts, last, half], -1)
-    return group[pair], cut[pair], (groups, np.stack([low, scale], -1), padded, grid.astype(np.uint8))
+    search = {"groups": groups, "spans": np.stack([low, scale], -1), "edges": padded, "grid": grid.astype(np.uint8)}
+    return group[pair], cut[pair], search
 
 
 def _right_sets(nodes: Nodes, splits: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -110,7 +113,8 @@ def _right_sets(nodes: Nodes, splits: np.ndarray, counts: np.ndarray) -> np.ndar
 
 def _pack_sets(sets: np.ndarray, factor: np.ndarray, counts: np.ndarray, n_numeric: int) -> tuple[np.ndarray, ...]:
     """Each set's place among the bits of the lanes, shared by equal sets; then `packs` and `outcomes`."""
-    place, packs, outcomes, filled = np.zeros(len(sets), np.int64), [], [np.empty(0, np.int8)], 0
+    packs: list[tuple[int, int]] = []
+    place, outcomes, filled = np.zeros(len(sets), np.int64), [np.empty(0, np.int8)], 0
     for index in np.unique(factor):
         codes, at = counts[index] + 1, factor == index
         member = unpack_sets(sets[at], codes)

@@ -33,7 +33,7 @@ def with_values(model, values):
     return dataclasses.replace(model, trees=dataclasses.replace(model.trees, values=values))
 
 
-@pytest.mark.parametrize("columns", [NUMBERS, MIXED, columns_of(5)], ids=["numbers", "mixed", "categories"])
+@pytest.mark.parametrize("columns", [NUMBERS, MIXED, columns_of(700, 5)], ids=["numbers", "mixed", "categories"])
 @pytest.mark.parametrize(("shape", "outputs"), [((6,), ()), ((3,), (3,)), ((3, 2), ()), ((2,), (1,))])
 @pytest.mark.parametrize("depth", [1, 5, 6, 7, 12])
 def test_host_equals_a_plain_walk(columns, shape, outputs, depth):
@@ -120,13 +120,13 @@ def test_memory_of_a_gradient_does_not_grow_with_rounds():
 
 
 def test_vmap_gives_nan_for_the_failed_model_only(model, X):
-    failed = dataclasses.replace(model, status=np.int32(Status.DIVERGED))
+    failed = dataclasses.replace(model, status=np.int32(Status.BAD_DATA))
     batch = jax.tree.map(lambda *arrays: np.stack(arrays), model, failed)
     scores = jax.vmap(lambda model: model.predict(X))(batch)
     assert_allclose(scores[0], model.predict(X), atol=1e-5)
     assert np.isnan(scores[1]).all()
     for use in (failed.predict, failed.apply, lambda X: failed.predict(jnp.asarray(X))):
-        with pytest.raises(ValueError, match="stopped being finite"):
+        with pytest.raises(ValueError, match="fit that made this model failed"):
             use(X)
     with pytest.raises(ValueError, match="batch of models"):
         batch.predict(X)

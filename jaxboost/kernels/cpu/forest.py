@@ -2,7 +2,7 @@
 
 A block is first coded into *lanes*: one byte for each row, such that every split is a comparison of a lane with a
 constant. The top levels of a tree then test all their splits on all rows, which is more work than a walk but takes 32
-or 64 rows in an instruction. Below the top, eight rows walk side by side without a branch.
+or 64 rows in an instruction. Below the top, all rows step down a level at a time, so none waits for another's loads.
 
 Every row adds its leaves in the order of the trees, so a result depends on neither the batch nor the threads.
 Indices are unsigned, which spares Numba's test for negative ones.
@@ -20,7 +20,6 @@ BLOCK = 512
 STRIDE = BLOCK + 64  # from lane to lane; a power of two would crowd them into a few cache sets
 TOP_LEVELS = 6
 _FEW_ROWS = 96  # the top costs as much for one row as for a block
-_ABREAST = 8
 
 
 class Forest(NamedTuple):
@@ -42,7 +41,7 @@ class Forest(NamedTuple):
         trees: (trees + 1, 5) int64: first node, first gate, depth, depth below the top, first output.
         gates: (gates, 13) int32: two levels of the top. A node, then lane start, mask, cut and left child for that
             node and each of its children. A row goes right if `lane & mask > cut`.
-        steps: (nodes, 2) uint32: lane start, and a jump such that the next node is `(jump + lane) >> 8`.
+        steps: (nodes,) uint64: lane start, and in the high half a jump: the next node is `(jump + lane) >> 8`.
         set_steps: (nodes, 3) uint32: lane start, left child, start in `sets`. Empty without categorical splits.
         sets: uint32, the bits of the 16-bit codes that go right.
         values: (width, nodes) float64.
@@ -90,30 +89,28 @@ def _predict(forest: Any, n_trees: int, X: Any, scores: Any, leaves: Any) -> Non
     top, node = np.empty(BLOCK, np.int8), np.empty(BLOCK, np.uint32)
     column, sums = np.empty(BLOCK, np.float64), np.empty(scores.shape[1] * BLOCK, np.float64)
     for start in range(0, len(X), BLOCK):
-        rows = min(BLOCK, len(X) - start)
-        padded = u64(-(-rows // _ABREAST) * _ABREAST)
+        rows = u64(min(BLOCK, len(X) - start))
         for group in range(len(forest.groups)):
-            _read_column(X, start, rows, forest.groups[group, 0], column, padded)
-            _code_numbers(forest, group, column, node, lanes, padded)
+            _read_column(X, start, rows, forest.groups[group, 0], column)
+            _code_numbers(forest, group, column, node, lanes, rows)
         for factor in range(len(forest.factors)):
-            _read_column(X, start, rows, forest.factors[factor, 0], column, padded)
-            _code_categories(column, forest.factors[factor, 1], codes, u64((numeric + factor) * STRIDE), padded)
+            _read_column(X, start, rows, forest.factors[factor, 0], column)
+            _code_categories(column, forest.factors[factor, 1], codes, u64((numeric + factor) * STRIDE), rows)
         if len(forest.factors):
-            _mix_lanes(forest.packs, forest.outcomes, numeric, lanes, codes, padded)
-        for cell in range(len(sums)):
-            sums[u64(cell)] = 0
-        _run_trees(forest, n_trees, lanes, codes, top, node, padded, sums, leaves, start, rows)
+            _mix_lanes(forest.packs, forest.outcomes, numeric, lanes, codes, rows)
+        for output in range(scores.shape[1]):
+            for row in range(rows):
+                sums[u64(output * BLOCK) + row] = 0
+        _run_trees(forest, n_trees, lanes, codes, top, node, sums, leaves, start, rows)
         for row in range(rows):
             for output in range(scores.shape[1]):
-                scores[u64(start + row), u64(output)] = sums[u64(output * BLOCK + row)]
+                scores[u64(start) + row, u64(output)] = sums[u64(output * BLOCK) + row]
 
 
 @inner
-def _read_column(X: Any, start: int, rows: int, feature: int, column: Any, padded: Any) -> None:
-    for row in range(u64(rows)):
+def _read_column(X: Any, start: int, rows: Any, feature: int, column: Any) -> None:
+    for row in range(rows):
         column[row] = X[u64(start) + row, u64(feature)]
-    for row in range(u64(rows), padded):
-        column[row] = 0
 
 
 @inner
@@ -162,29 +159,28 @@ def _mix_lanes(packs: Any, outcomes: Any, numeric: int, lanes: Any, codes: Any, 
 
 @inner
 def _run_trees(
-    forest: Any, count: int, lanes: Any, codes: Any, top: Any, node: Any, padded: Any, sums: Any, leaves: Any,
-    start: int, rows: int,
-) -> None:  # fmt: skip
+    forest: Any, count: int, lanes: Any, codes: Any, top: Any, node: Any, sums: Any, leaves: Any, start: int, rows: Any
+) -> None:
     trees, values, leaf = forest.trees, forest.values, forest.leaf
     for tree in range(count):
         first, depth = u64(trees[tree, 0]), trees[tree, 2]
-        if padded >= _FEW_ROWS:
+        if rows >= _FEW_ROWS:
             _run_top(forest.gates, trees[tree, 1], trees[tree + 1, 1], lanes, top)
-            for row in range(padded):
+            for row in range(rows):
                 node[row] = top[row]
             depth = trees[tree, 3]
         else:
-            for row in range(padded):
+            for row in range(rows):
                 node[row] = 0
         if depth and len(codes):
-            _walk_sets(forest.set_steps, forest.sets, first, depth, codes, node, padded)
+            _walk_sets(forest.set_steps, forest.sets, first, depth, codes, node, rows)
         elif depth:
-            _walk(forest.steps, first, depth, lanes, node, padded)
+            _walk(forest.steps, first, depth, lanes, node, rows)
         for output in range(len(values) if len(sums) else 0):
             at = u64((trees[tree, 4] + output) * BLOCK)
-            for row in range(padded):
+            for row in range(rows):
                 sums[at + row] += values[u64(output), first + node[row]]
-        for row in range(u64(rows if len(leaves) else 0)):
+        for row in range(rows if len(leaves) else u64(0)):
             leaves[u64(start) + row, u64(tree)] = leaf[first + node[row]]
 
 
@@ -208,12 +204,11 @@ def _run_top(gates: Any, first: int, stop: int, lanes: Any, top: Any) -> None:
 
 @inner
 def _walk(steps: Any, first: Any, depth: int, lanes: Any, node: Any, rows: Any) -> None:
-    def step(at: Any, row: Any) -> Any:
-        return u64(i64(steps[first + at, 1]) + lanes[steps[first + at, 0] + row]) >> u64(8)
-
+    tree = steps[first:]
     for _ in range(depth):
         for row in range(rows):
-            node[row] = step(u64(node[row]), row)
+            step = tree[node[row]]
+            node[row] = u64(i64(step >> u64(32)) + lanes[u64(np.uint32(step)) + row]) >> u64(8)
 
 
 @inner
