@@ -3,21 +3,26 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxboost.boosting.inspect import working_derivatives
 from jaxboost.boosting.model import Model
 from jaxboost.config import Feature
 from jaxboost.data import tables
 from jaxboost.data.schema import Column, labels, position
 from jaxboost.explain import summaries
+from jaxboost.losses import Loss, as_loss, derivatives
 from jaxboost.trees.nodes import Nodes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["importances", "learning_curves", "partial_dependence", "tree"]
+__all__ = ["importances", "learning_curves", "loss", "partial_dependence", "tree"]
 
 _VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' names are text, never markup
+_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}  # a legend that hides no curve
 _BACKGROUND_ROWS = 500
 _GRID_POINTS = 64
 _MOST_CATEGORIES = 20
@@ -130,12 +135,15 @@ def partial_dependence(
         lines = ax.plot(means, "o")
         ticks = [_short(str(column.categories[int(code)])) for code in grid]
         ax.set_xticks(range(len(grid)), ticks, rotation=45, ha="right", rotation_mode="anchor", **_VERBATIM)
+    elif column.kind == "datetime":
+        lines = ax.plot((grid.astype(np.int64) + column.origin).astype("datetime64[ns]"), means, marker=".")
+        ax.tick_params("x", labelrotation=90)
     else:
-        lines = ax.plot(summaries.in_own_units(grid, column), means, marker=".")
-    ax.set_xlabel(_short(name, 60), **_VERBATIM)
+        lines = ax.plot((grid + float(column.origin)) / (1e9 if column.kind == "duration" else 1), means, marker=".")
+    ax.set_xlabel(_short(name, 60) + " (seconds)" * (column.kind == "duration"), **_VERBATIM)
     ax.set_ylabel("mean raw score" if raw else "mean prediction")
     if len(lines) > 1:
-        ax.legend(lines, [f"output {output}" for output in range(len(lines))])
+        ax.legend(lines, [f"output {output}" for output in range(len(lines))], **_BESIDE)
     return ax
 
 
@@ -161,6 +169,62 @@ def _mean_predictions(model: Model, rows: np.ndarray, feature: int, grid: np.nda
         rows[:, feature] = value
         means.append(np.ravel(predict(rows).mean(0))[:_MOST_OUTPUTS])
     return np.array(means)
+
+
+def loss(loss: Any, y: Any, raw: Any = None, *, output: int = 0, ax: "Axes | None" = None, **named: Any) -> "Axes":
+    """One row's loss against its raw score, with the exact g and h and, dashed, those that trees are grown on.
+
+    The dashed curves are what `method="auto"` makes of a data set whose rows have the plotted scores.
+
+    Args:
+        loss: A function, a `Loss` or a built-in's name.
+        y: The row's target.
+        raw: (points,) scores to plot at, by default a range around the target, or around 0 if the loss has a link.
+            With several outputs, the others stay at that centre; or give them all, as (points, outputs).
+        output: The output to vary.
+        ax: Where to draw.
+        named: The row's `extra` columns, or values for the loss's parameters.
+    """
+    loss = as_loss(loss)
+    if loss.over != "row":
+        raise ValueError(f"Only the loss of one row can be plotted, but this one is over a {loss.over}.")
+    loss = dataclasses.replace(loss, params={**(loss.params or {}), **named})
+    target = jnp.asarray(y, float)
+    scores = _scores(loss, np.asarray(target), raw, output)
+    targets = jnp.broadcast_to(target, (len(scores), *target.shape))
+    method, used_g, used_h = working_derivatives(loss, scores, targets)  # first, as it explains what is not a loss
+    g, h = derivatives(loss, scores, targets)
+    value = jax.vmap(lambda score: loss.fn(score, target, **loss.params))(jnp.asarray(scores, float))
+
+    def own(array: Any) -> np.ndarray:
+        return np.asarray(array[:, *[output] * (array.ndim - 1)])
+
+    ax = _axes(ax)
+    ax.axhline(0, color="gray", linewidth=0.5)
+    ax.plot(own(scores), value, color="C7", label="loss")
+    for name, color, exact, used in (("g", "C0", g, used_g), ("h", "C1", h, used_h)):
+        ax.plot(own(scores), own(exact), color=color, linewidth=4, alpha=0.35, label=name)
+        ax.plot(own(scores), own(used), color=color, linestyle="--", label=f"{name} used ({method})")
+    ax.set_xlabel("raw score" if loss.n_outputs is None else f"raw score of output {output}")
+    ax.legend(**_BESIDE)
+    return ax
+
+
+def _scores(loss: Loss, target: np.ndarray, raw: Any, output: int) -> np.ndarray:
+    """(points,) or (points, outputs)."""
+    shape, outputs = (() if loss.n_outputs is None else (loss.n_outputs,)), loss.n_outputs or 1
+    if not 0 <= output < outputs:
+        raise ValueError(f"output must be from 0 to {outputs - 1}, but is {output}.")
+    is_on_target = loss.inverse_link in ("identity", "sort") and target.shape in ((), shape)
+    centre = np.broadcast_to(target if is_on_target else 0.0, outputs).astype(float)
+    if raw is None:
+        raw = centre[output] + max(4, abs(centre[output]) / 2) * np.linspace(-1, 1, 256)
+    grid = np.asarray(raw, float)
+    if grid.ndim == 1:
+        return np.where(np.arange(outputs) == output, grid[:, None], centre).reshape(len(grid), *shape)
+    if not grid.ndim or grid.shape[1:] != shape:
+        raise ValueError(f"raw must list scores of the shape {shape}, or one number each, but has shape {grid.shape}.")
+    return grid
 
 
 def _axes(ax: "Axes | None", **figure: Any) -> "Axes":

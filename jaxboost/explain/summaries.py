@@ -11,8 +11,6 @@ from jaxboost.trees.nodes import Nodes
 
 Kind = Literal["gain", "cover", "count"]
 
-_TIME_TYPES = {"datetime": "datetime64[ns]", "duration": "timedelta64[ns]"}
-
 
 def importances(model: Model, kind: Kind = "gain") -> np.ndarray:
     """(features,) float64: the total gain, the total cover or the count of each feature's splits, over all outputs."""
@@ -97,10 +95,3 @@ def _threshold_text(threshold: float, column: Column) -> str:
         return str(whole)
     # Seven digits hide the noise of a float32's midpoint. Large values, such as timestamps, read better in full.
     return f"{threshold:.{7 if abs(threshold) < 1e6 else 15}g}"
-
-
-def in_own_units(values: np.ndarray, column: Column) -> np.ndarray:
-    """A column's finite values as the user gave them, from the floats that trees see."""
-    if column.kind in _TIME_TYPES:
-        return (values.astype(np.int64) + column.origin).astype(_TIME_TYPES[column.kind])
-    return values + float(column.origin)

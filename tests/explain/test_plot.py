@@ -2,6 +2,7 @@ import dataclasses
 import datetime
 import io
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 
 from jaxboost.boosting.model import Model
 from jaxboost.explain import plot
+from jaxboost.losses import Loss
 from jaxboost.trees.tree import Tree
 
 NAME, LABEL = r"_$\nope{$ <b>", r"$\bad$"
@@ -87,3 +89,28 @@ def test_partial_dependence_on_dates_with_several_outputs(ax):
     plot.partial_dependence(model, pd.DataFrame({"day": days}), "day", ax=ax)
     np.testing.assert_array_equal(ax.lines[0].get_xdata(), days)
     np.testing.assert_allclose([line.get_ydata() for line in ax.lines], [[0.5, 0.75], [0.5, 0.25]])
+
+
+def curves(ax):
+    return {line.get_label(): np.asarray(line.get_ydata()) for line in ax.lines}
+
+
+def test_a_kinked_loss_has_no_curvature_but_the_one_used(ax):
+    raw = np.linspace(-1, 3, 256)
+    drawn = curves(plot.loss(lambda raw, y, scale: scale * jnp.abs(raw - y), 1, raw, scale=2.0, ax=ax))
+    np.testing.assert_allclose(drawn["loss"], 2 * abs(raw - 1), atol=1e-6)
+    np.testing.assert_array_equal(drawn["g"], 2 * np.sign(raw - 1))
+    assert not drawn["h"].any()
+    assert drawn["h used (secant)"].min() > 0
+
+
+def test_a_smooth_loss_is_used_as_it_is_along_the_chosen_output(ax):
+    loss = Loss(lambda raw, y: jnp.sum(jnp.array([1, 3]) * (raw - y) ** 2), n_outputs=2)
+    drawn = curves(plot.loss(loss, [5, 1], output=1, ax=ax))
+    np.testing.assert_allclose(drawn["loss"], 3 * np.linspace(-4, 4, 256) ** 2, atol=1e-4)
+    np.testing.assert_allclose([drawn["h"], drawn["h used (newton)"]], 6, rtol=1e-5)
+    np.testing.assert_allclose(drawn["g used (newton)"], drawn["g"], atol=1e-5)
+    with pytest.raises(ValueError, match="output must be from 0 to 1"):
+        plot.loss(loss, [5, 1], output=2, ax=ax)
+    with pytest.raises(ValueError, match="over a dataset"):
+        plot.loss(Loss(lambda raw, y, where: raw.sum(), over="dataset"), 0, ax=ax)
