@@ -1,0 +1,196 @@
+"""XGBoost's JSON model.
+
+XGBoost casts its input to float32, and goes left when `x < threshold` or when a category is not listed. Its parameters
+are strings, a right child must follow its left sibling, and the `shap` package reads only scalar leaves.
+"""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxboost.boosting.model import Model
+from jaxboost.data.schema import Column, labels
+from jaxboost.formats.portable import codes, is_own_code, link_error, listed_codes, split_features
+from jaxboost.trees.nodes import Nodes
+from jaxboost.trees.tree import Tree
+
+_LARGEST = np.finfo(np.float32).max
+_NO_PARENT = 2**31 - 1
+_INT64 = 15  # XGBoost's tag for the type of a column's categories
+
+
+class _Splits(NamedTuple):
+    """XGBoost's test at each node. Where it is `swapped`, XGBoost's left child is our right one."""
+
+    threshold: np.ndarray
+    default_left: np.ndarray
+    swapped: np.ndarray
+    listed: dict[int, np.ndarray]
+
+
+def serialize(model: Model, nodes: Nodes, recode: bool) -> bytes:
+    _check_float32(model, nodes)
+    if not len(nodes.roots):  # the intercept needs a round to ride on
+        nodes = Model.from_trees([Tree.leaf(np.zeros(nodes.n_outputs))], columns=model.columns).nodes()
+    objective, base_score, base_margin = _objective(model, nodes.n_outputs)
+    # Versions of XGBoost disagree on a base score for each output, so the first round carries the intercept.
+    trees = _trees(nodes, np.atleast_1d(model.intercept) - base_margin)
+    outputs, columns = nodes.n_outputs, model.columns
+    is_softmax = model.inverse_link == "softmax"
+    booster = {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
+        "iteration_indptr": list(range(0, len(trees) + 1, outputs)),
+        "tree_info": [index % outputs for index in range(len(trees))],
+        "trees": [tree | {"id": index} for index, tree in enumerate(trees)],
+    }
+    has_names = any(column.name is not None for column in columns)
+    has_categories = any(column.kind == "category" for column in columns)
+    # A model of an array whose categories are their own codes has nothing to recode.
+    if recode and has_categories and (has_names or not all(map(is_own_code, columns))):
+        booster["cats"] = _recoder(columns)
+    learner = {
+        "attributes": {},
+        "feature_names": _names(columns) if has_names else [],
+        "feature_types": ["c" if column.kind == "category" else "float" for column in columns] * has_categories,
+        "gradient_booster": {"name": "gbtree", "model": booster},
+        "learner_model_param": {
+            "base_score": str(np.float32(base_score)),
+            "boost_from_average": "0",
+            "num_class": str(outputs if is_softmax else 0),
+            "num_feature": str(len(columns)),
+            "num_target": str(1 if is_softmax else outputs),
+        },
+        "objective": objective,
+    }
+    # XGBoost does not decode \u escapes.
+    document = {"learner": learner, "version": [3, 1, 0]}
+    return json.dumps(document, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+
+
+def _check_float32(model: Model, nodes: Nodes) -> None:
+    for feature in split_features(nodes):
+        if not getattr(model.columns[feature], "fits_float32", True):
+            raise ValueError(
+                f"XGBoost compares in float32, which would carry training values of column "
+                f"{labels(model.columns)[feature]!r} across a threshold. Use export.to_onnx, which keeps float64; or "
+                "subtract a constant from the column, or cast it to float32, and fit again."
+            )
+    if not np.abs(model.intercept).max() + np.abs(nodes.values).max(initial=0) < _LARGEST / 2:
+        raise ValueError("The model's scores do not fit XGBoost's float32. Use export.to_onnx, or rescale the target.")
+
+
+def _names(columns: tuple[Column, ...]) -> list[str]:
+    names = labels(columns)
+    for name in filter(re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]").search, names):
+        raise ValueError(f"XGBoost cannot read the control character in the name {name!r}. Rename that column.")
+    return names
+
+
+def _objective(model: Model, outputs: int) -> tuple[dict[str, Any], float, float]:
+    """An objective with the model's link, a base score, and the raw score that XGBoost makes of that."""
+    plain = {"reg_loss_param": {"scale_pos_weight": "1"}}
+    match model.inverse_link:
+        case "identity":
+            base = float(np.float32(np.mean(model.intercept)))
+            return {"name": "reg:squarederror", **plain}, base, base
+        case "sigmoid":
+            return {"name": "binary:logistic", **plain}, 0.5, 0.0
+        case "exp":
+            return {"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}}, 1.0, 0.0
+        case "softmax" if outputs > 1:
+            return {"name": "multi:softprob", "softmax_multiclass_param": {"num_class": str(outputs)}}, 0.0, 0.0
+    raise link_error(model, "XGBoost's format")
+
+
+def _splits(nodes: Nodes) -> _Splits:
+    with np.errstate(over="ignore"):
+        above = np.nextafter(nodes.threshold.astype(np.float32), np.float32(np.inf))
+    threshold, listed = np.minimum(above, _LARGEST), listed_codes(nodes)
+    # Thresholds must be finite and lists not empty. Such splits become `x < -largest`, which sends every number right.
+    unlisted = np.array([node for node, members in listed.items() if not len(members)], int)
+    swapped = np.where(nodes.categorical, ~nodes.missing_left, nodes.threshold == np.inf)
+    swapped[unlisted] = nodes.missing_left[unlisted]
+    threshold[nodes.threshold == np.inf] = threshold[unlisted] = -_LARGEST
+    listed = {node: members for node, members in listed.items() if len(members)}
+    return _Splits(threshold, nodes.missing_left != swapped, swapped, listed)
+
+
+def _trees(nodes: Nodes, intercept: np.ndarray) -> list[dict[str, Any]]:
+    """One tree with scalar leaves for each round and output."""
+    splits = _splits(nodes)
+    trees: list[dict[str, Any]] = []
+    children = np.where(splits.swapped[:, None], nodes.children[:, ::-1], nodes.children).tolist()
+    for root in nodes.roots.tolist():
+        order = [root]
+        for node in order:  # breadth first: the list grows as it is read
+            order += [child for child in children[node] if child >= 0]
+        structure, is_leaf = _structure(nodes, splits, order), nodes.feature[order] < 0
+        for value in nodes.values[order].T:
+            shifted = value + is_leaf * (intercept[len(trees)] if len(trees) < len(intercept) else 0)
+            conditions = np.where(is_leaf, shifted, splits.threshold[order])
+            trees.append(structure | {"base_weights": _floats(shifted), "split_conditions": _floats(conditions)})
+    return trees
+
+
+def _structure(nodes: Nodes, splits: _Splits, order: list[int]) -> dict[str, Any]:
+    """All of a tree but its thresholds and leaf values, given its nodes in XGBoost's breadth-first order."""
+    is_split = nodes.feature[order] >= 0
+    left = np.where(is_split, 2 * np.cumsum(is_split) - 1, -1)
+    listed = {index: splits.listed[node].tolist() for index, node in enumerate(order) if node in splits.listed}
+    sizes = [len(members) for members in listed.values()]
+    return {
+        "left_children": left.tolist(),
+        "right_children": (left + is_split).tolist(),
+        "parents": [_NO_PARENT, *np.repeat(np.flatnonzero(is_split), 2).tolist()],
+        "split_indices": np.maximum(nodes.feature[order], 0).tolist(),
+        "split_type": [int(index in listed) for index in range(len(order))],
+        "default_left": splits.default_left[order].astype(int).tolist(),
+        "categories": [code for members in listed.values() for code in members],
+        "categories_nodes": list(listed),
+        "categories_segments": np.cumsum([0, *sizes])[:-1].tolist(),
+        "categories_sizes": sizes,
+        "loss_changes": _floats(2 * nodes.gain[order]),  # XGBoost leaves out the gain's ½
+        "sum_hessian": _floats(_covers(nodes.cover[order], left)),
+        "tree_param": {
+            "num_deleted": "0",
+            "num_feature": str(len(nodes.columns)),
+            "num_nodes": str(len(order)),
+            "size_leaf_vector": "1",
+        },
+    }
+
+
+def _covers(cover: np.ndarray, left: np.ndarray) -> np.ndarray:
+    """XGBoost's SHAP divides by covers. An empty branch gets a negligible one, which its own branches share equally."""
+    if cover.all():
+        return cover
+    filled = cover.copy()
+    filled[0] = cover[0] or 1
+    for parent in np.flatnonzero(left >= 0):
+        pair = slice(left[parent], left[parent] + 2)
+        filled[pair] = np.where(cover[pair] > 0, cover[pair], filled[parent] * (1e-7 if cover[pair].any() else 0.5))
+    return filled
+
+
+def _floats(values: np.ndarray) -> list[float]:
+    return np.clip(values, -_LARGEST, _LARGEST).astype(np.float32).tolist()
+
+
+def _recoder(columns: tuple[Column, ...]) -> dict[str, Any]:
+    """The category of each code, with which XGBoost 3.1 and later recode the categorical columns of a frame."""
+    encodings, orders = [], []
+    for column in columns:
+        values: list[Any] = list(column.categories)
+        if values and is_own_code(column):
+            values = list(range(codes(column).max() + 1))
+        if values and all(isinstance(value, int) and abs(value) < 2**63 for value in values):
+            encodings.append({"type": _INT64, "values": values})
+        else:
+            values = [str(value).encode() for value in values]
+            offsets = np.cumsum([0, *map(len, values)]).tolist() if values else []
+            encodings.append({"offsets": offsets, "values": np.frombuffer(b"".join(values), np.int8).tolist()})
+        orders.append(sorted(range(len(values)), key=values.__getitem__))
+    segments = np.cumsum([0, *map(len, orders)]).tolist()
+    return {"enc": encodings, "feature_segments": segments, "sorted_idx": [code for order in orders for code in order]}
