@@ -1,9 +1,53 @@
 """Gradient boosting in JAX: write the loss, and nothing else."""
 
+import importlib
+from typing import Any
+
 from jaxboost import losses
-from jaxboost.boosting.fit import fit, init, step
+from jaxboost.boosting.fit import fit, init, refit, step
 from jaxboost.boosting.model import Model
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, dataset
-from jaxboost.losses import Loss, derivatives
+from jaxboost.explain import importances, plot, shap_values, trees_table
+from jaxboost.formats import export
+from jaxboost.formats.saved import load, save
+from jaxboost.losses import Domain, Loss, derivatives
 from jaxboost.trees.tree import Level, Tree
+
+_ESTIMATORS = ("JaxBoostClassifier", "JaxBoostDistributionRegressor", "JaxBoostRanker", "JaxBoostRegressor")
+
+__all__ = [
+    "Config",
+    "Dataset",
+    "Domain",
+    "Level",
+    "Loss",
+    "Model",
+    "Tree",
+    "dataset",
+    "derivatives",
+    "export",
+    "fit",
+    "importances",
+    "init",
+    "load",
+    "losses",
+    "plot",
+    "refit",
+    "save",
+    "shap_values",
+    "step",
+    "trees_table",
+]
+__all__ += _ESTIMATORS
+
+
+def __getattr__(name: str) -> Any:
+    """scikit-learn takes a second to import, so the estimators load on first use."""
+    if name in _ESTIMATORS:
+        return getattr(importlib.import_module("jaxboost.estimators"), name)
+    raise AttributeError(f"module 'jaxboost' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -103,6 +103,24 @@ def step(
     return state, (_trees(problem, data, grown), state.losses)
 
 
+def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Config = _DEFAULTS) -> Model:
+    """`model`'s splits, with the intercept and leaves that boosting finds on `data`, which is made with `like=model`.
+
+    Gains and covers stay those of the first fit. A leaf that no row reaches gets 0.
+    """
+    loss, data = as_loss(loss), checked(data)
+    if config.monotone_constraints:
+        raise ValueError("refit cannot keep monotone_constraints. Use fit.")
+    with _precision(data, is_traced(loss, data, config, model)):
+        trees = resume.kept_trees(model, loss, data)
+        problem = prepare(loss, data, dataclasses.replace(config, early_stopping_rounds=None), None)
+        first = start(problem)
+        state, values, losses = resume.refitted(problem, first, data.edges, dataclasses.replace(trees, columns=()), model.kept_rounds)
+        _raise_if_failed(state, loss)
+        history = {"train": _on_host(jnp.append(first.losses["train"], losses))}
+        return _model(loss, problem, state, dataclasses.replace(trees, values=_on_host(values)), history, model.kept_rounds)
+
+
 def _problem(loss: Any, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
     data = checked(data)
     with _precision(data, traced=True):

@@ -43,8 +43,9 @@ def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
 
     def look(start: jax.Array) -> tuple[jax.Array, ...]:
         raw = scores(examples, start * ones)
-        values, steepness = objective.values(raw), kernels.total(abs(rules.finite(objective.gradient(raw), 1)))[0].sum()
-        return *kernels.total(rules.finite(values), (~jnp.isfinite(values)).astype(mean.dtype)), steepness
+        values, slopes = objective.values(raw), abs(objective.gradient(raw)).sum(0)
+        (value, no_value), (steepness, no_slope) = (kernels.total(rules.finite(x), 1.0 - jnp.isfinite(x)) for x in (values, slopes))
+        return value, 2 * no_value + no_slope, steepness + no_slope
 
     # The best of a few starts, so that a loss with several minima, or defined on part of the line, starts well.
     starts = jnp.concatenate([jnp.array([0, 1, -1, 0.5], mean.dtype), mean + spread * np.float32([0, -1, 1, -0.5, 0.5, -1e3, 1e3])])

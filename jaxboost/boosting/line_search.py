@@ -57,11 +57,12 @@ def line_search(
         # Interpolate while that halves the bracket, a little past the crossing so that it closes from both ends.
         margin = tolerance * crossing(b) / 2
         aimed = jnp.clip(crossing(b), b.near + margin, b.far - margin)
-        halved = jnp.where(b.near > 0, (b.near + b.far) / 2, b.far / 8)
-        inside = jnp.where((b.far - b.near <= (old.far - old.near) / 2) & (b.far_slope < jnp.inf), aimed, halved)
-        further = 1.2 * b.near * steepness / jnp.maximum(steepness + b.near_slope, steepness / 6)
-        return b._replace(trial=jnp.where(b.far < jnp.inf, inside, jnp.maximum(further, b.near * jnp.minimum(1 + b.passes / 4, 4))))
+        growth = 2.0 ** jnp.minimum(b.passes, 3)
+        halved = jnp.where(b.near > 0, (b.near + b.far) / 2, b.far / growth)
+        aims = (b.far - b.near <= 0.55 * (old.far - old.near)) & (b.near > 0) & (b.far_slope < jnp.inf)
+        return b._replace(trial=jnp.where(b.far < jnp.inf, jnp.where(aims, aimed, halved), growth * b.near))
 
+    # The slope at 0 gives only the way: a row that sits on a kink has either sign there, as rounding falls.
     unknown = jnp.full_like(guess, jnp.inf)
     first = _Bracket(0 * guess, -steepness, unknown, unknown, guess, guess < 0, jnp.zeros((), guess.dtype))
     last = lax.while_loop(lambda b: is_open(b).any() & (b.passes < 256), narrow, first)

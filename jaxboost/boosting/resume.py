@@ -14,7 +14,9 @@ from jaxboost.boosting.model import RULES, Model
 from jaxboost.boosting.problem import Examples, Problem
 from jaxboost.boosting.start import State, mean_loss
 from jaxboost.boosting.status import Status
+from jaxboost.boosting.step import advance
 from jaxboost.boosting.transforms import compiled
+from jaxboost.config import MAX_DEPTH
 from jaxboost.data.dataset import Dataset
 from jaxboost.losses.loss import Loss
 from jaxboost.trees.levels import route_tree
@@ -82,3 +84,21 @@ def _add_trees(problem: Problem, state: State, edges: jax.Array, trees: Tree, us
         status=problems[(problems != 0).argmax()].astype(np.int32),
     )
     return state, losses
+
+
+@compiled
+def refitted(problem: Problem, state: State, edges: jax.Array, trees: Tree, rounds: jax.Array) -> tuple[State, jax.Array, jax.Array]:
+    """The last state, the trees' new values, and the loss after each round."""
+    leaves = trees.cover.shape[-1]
+    limits = dataclasses.replace(problem.plan.limits, depth=MAX_DEPTH, max_leaves=leaves, rows=leaves)
+    problem = dataclasses.replace(problem, plan=dataclasses.replace(problem.plan, limits=limits))
+
+    def one_round(state: State, trees: Tree) -> tuple[State, tuple[jax.Array, jax.Array]]:
+        rows, fits = leaves_of(problem, problem.train, edges, trees)
+        status = jnp.where(fits | (state.round >= rounds), state.status, Status.OTHER_BINS).astype(np.int32)
+        state, grown = advance(problem, state._replace(status=status), rows.of_row)
+        values = grown.values[:, 0] if trees.shape else grown.values[0].T.reshape(trees.values.shape)
+        return state, (values, state.losses["train"])
+
+    state, (values, losses) = lax.scan(one_round, state, trees)
+    return state, values, losses

@@ -97,7 +97,7 @@ def adapt_window(kernels: Kernels, objective: Objective, raw: jax.Array, window:
             return jnp.clip(width * factor, 1e-30, 1e30)
 
         is_new = window[k] == 0
-        return lax.fori_loop(0, jnp.where(is_new, 24, 1), refine, jnp.where(is_new, start[k], window[k]))
+        return lax.fori_loop(0, jnp.where(is_new, 24, 1), refine, jnp.where(is_new, start, window[k]))
 
     return objective.for_outputs(one_output)
 

@@ -99,7 +99,7 @@ def _differentiable(problem: Problem, constant: jax.Array, change: jax.Array, sp
     kernels, train, zeros = problem.plan.kernels, problem.train, jnp.zeros_like(constant)
     if problem.settings.intercept is None:
         fixed = lax.stop_gradient((train.objective, intercept.scores(train, constant)))
-        window = rules.adapt_window(kernels, *fixed, zeros, spread + zeros)
+        window = rules.adapt_window(kernels, *fixed, zeros, spread)
         leaf, raw = intercept.one_leaf(kernels, train), intercept.scores(train, zeros)
         constant = implicit(leaf, raw, constant[:, None], zeros[:, None], zeros[0], window)[:, 0]
     else:

@@ -46,10 +46,13 @@ class Found(NamedTuple):
     window: jax.Array
 
 
-def advance(problem: Problem, state: State) -> tuple[State, levels.Grown]:
-    """The next state and this round's trees. A fit that has failed or stopped early gets leaves of 0."""
+def advance(problem: Problem, state: State, leaf: jax.Array | None = None) -> tuple[State, levels.Grown]:
+    """The next state and this round's trees. A fit that has failed or stopped early gets leaves of 0.
+
+    Given each row's (trees, rows) `leaf`, nothing is grown and only the leaves' values are found.
+    """
     kernels, valid = problem.plan.kernels, problem.valid
-    found, grown, known, valid_leaf, uses_secants = searching(_search, problem, state)
+    found, grown, known, valid_leaf, uses_secants = searching(_search, problem, state, leaf)
     values, raw, loss = with_derivatives(_differentiable, known, problem, state, found)
     is_on = is_running(problem, state)
     state = state._replace(raw=raw, losses={"train": loss}, round=state.round + is_on, uses_secants=uses_secants, window=found.window)
@@ -90,12 +93,12 @@ def _for_trees(function: Callable[..., Any], *stacked: Any) -> Any:
     return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], stacked)))
 
 
-def _search(problem: Problem, state: State) -> tuple:
+def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     plan, settings, objective, raw = problem.plan, problem.settings, _sampled(problem, state), state.raw
     kernels = plan.kernels
 
     def secants() -> tuple[jax.Array, ...]:
-        window = rules.adapt_window(kernels, objective, raw, state.window, state.spread + 0 * state.window)
+        window = rules.adapt_window(kernels, objective, raw, state.window, state.spread)
         return *rules.secant(kernels, objective, raw, window), window
 
     g, h, window = _by_rule(
@@ -106,7 +109,10 @@ def _search(problem: Problem, state: State) -> tuple:
         secant=secants,
     )
     penalties = penalty.resolve(kernels, settings, g, h, rules.weights(objective), state.bend * (plan.method != "gradient"))
-    splits, gain, leaf = _grow_trees(problem, state, g, h, penalties)
+    # A line search takes the default λ by rows, in `_shrunk`. By curvature it would hide rows far from their kinks.
+    lighter = penalties._replace(l2=penalties.l2 * jnp.where(settings.reg_lambda == AUTOMATIC, rules._T("SL", 0.05), 1))
+    penalties = _by_rule(problem, state, newton=lambda: penalties, gradient=lambda: penalties, secant=lambda: lighter)
+    splits, gain, leaf = _grow_trees(problem, state, g, h, penalties) if leaf is None else (None, None, leaf)
     leaves = Leaves(kernels, objective, leaf, plan.limits.leaves)
     G, H = leaves.sums(g), leaves.sums(h)
     searched, has_minimum = _by_rule(
@@ -129,7 +135,7 @@ def _search(problem: Problem, state: State) -> tuple:
     uses_secants = state.uses_secants | (is_unsuited & is_running(problem, state) & (plan.method == "auto"))
 
     cover = leaves.sums(objective.weight[None])
-    grown = _for_trees(lambda *tree: levels.finish(*tree[:2], None, tree[2]), splits, gain, cover)
+    grown = _for_trees(levels.finish, splits, gain, cover) if splits else levels.Grown(*[None] * 5, cover)
     valid_leaf = problem.valid and _for_trees(
         lambda tree: kernels.on_platform(lambda here, *args: levels.route(here, *args, leaves.count), problem.valid.binned, tree), splits
     )
@@ -223,8 +229,7 @@ def _differentiable(problem: Problem, state: State, found: Found) -> tuple[jax.A
         return _newton_values(problem, state, leaves, leaves.sums(g), (H := leaves.sums(h)), penalties), H
 
     def searched() -> tuple[jax.Array, jax.Array]:
-        start = state.spread + 0 * found.window
-        window = found.window if problem.plan.method == "auto" else rules.adapt_window(kernels, *lax.stop_gradient((objective, state.raw)), found.window, start)
+        window = found.window if problem.plan.method == "auto" else rules.adapt_window(kernels, *lax.stop_gradient((objective, state.raw)), found.window, state.spread)
         minimum = solve.implicit(leaves, state.raw, found.searched, _given_l2(problem, state), problem.settings.reg_alpha, window)
         otherwise = _plain_newton(problem, state, leaves) if problem.plan.method == "gradient" else 0 * minimum
         return jnp.where(found.has_minimum, minimum, found.searched + otherwise - lax.stop_gradient(otherwise)), found.weights

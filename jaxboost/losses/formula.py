@@ -5,6 +5,7 @@ after a global changes. A `Formula` is equal to another exactly when they comput
 """
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -51,18 +52,24 @@ class Formula:
             closed = jax.make_jaxpr(call)(args, {name: offered[name] for name in names})
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise TypeError(_NOT_TRACEABLE) from error
-        formula = cls(list(closed.consts), _Code(_fingerprint(closed.jaxpr), closed.jaxpr), names, closed.out_avals[0].shape)
-        if differentiated and _has_custom_rule(formula.code.fingerprint):
-            # A custom derivative is not part of the value's jaxpr.
-            slope = jax.make_jaxpr(jax.grad(lambda *a: formula(*a[:-1], named=a[-1]).sum()))(*args, dict(offered))
-            known = [c for c in slope.consts if not any(c is own for own in closed.consts)]
-            fingerprint = formula.code.fingerprint, _fingerprint(slope.jaxpr), _fingerprint(known)
-            formula = dataclasses.replace(formula, code=_Code(fingerprint, closed.jaxpr))
-        return formula
+        # Nothing that is kept may refer to the constants as traced: while JAX's float32 copy of a NumPy array lives,
+        # JAX hands it out again, even after the array has been written to.
+        constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+        jaxpr = jax.make_jaxpr(functools.partial(_evaluate, closed.jaxpr))(constants, *closed.in_avals).jaxpr
+        fingerprint = _fingerprint(jaxpr)
+        if differentiated and _has_custom_rule(fingerprint):  # a custom derivative is not part of the value's jaxpr
+            slope = jax.make_jaxpr(jax.grad(lambda *flat: _evaluate(jaxpr, *flat).sum(), 1))(constants, *closed.in_avals)
+            fingerprint = fingerprint, _fingerprint([slope.jaxpr, slope.consts])
+        return cls(constants, _Code(fingerprint, jaxpr), names, closed.out_avals[0].shape)
 
     def __call__(self, *args: Any, named: Mapping[str, Any]) -> jax.Array:
-        flat = jax.tree.leaves((args, {name: named[name] for name in self.names}))
-        return jax.core.eval_jaxpr(self.code.jaxpr, self.constants, *flat)[0]
+        flat = jax.tree.leaves((self.constants, args, {name: named[name] for name in self.names}))
+        return jnp.asarray(jax.core.eval_jaxpr(self.code.jaxpr, [], *flat)[0])
+
+
+def _evaluate(jaxpr: Any, constants: list[Any], *flat: Any) -> jax.Array:
+    given = len(jaxpr.constvars)
+    return jnp.asarray(jax.core.eval_jaxpr(jaxpr, constants[:given], *constants[given:], *flat)[0])
 
 
 def wanted_names(fn: Callable, positional: int, offered: Mapping[str, Any]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-NAMES = ("identity", "exp", "sigmoid", "softmax", "softplus", "sort")
+NAMES = ("identity", "exp", "expm1", "sigmoid", "softmax", "softplus", "sort")
 
 
 def apply_link(link: str | Callable, raw: Any) -> Any:
@@ -20,6 +20,8 @@ def apply_link(link: str | Callable, raw: Any) -> Any:
     match link:
         case "exp":
             return xp.exp(raw)
+        case "expm1":
+            return xp.expm1(raw)
         case "sigmoid":
             return jax.nn.sigmoid(raw) if xp is not np else 1 / (1 + np.exp(np.minimum(-raw, 709)))
         case "softmax":

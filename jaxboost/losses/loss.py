@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxboost.config import MAX_OUTPUTS
 from jaxboost.losses import links
@@ -36,8 +37,8 @@ class Loss:
             names.
         params: Numbers or arrays, passed to `fn` by name. Changing them does not recompile.
         n_outputs: K, if `raw` is a vector of K scores.
-        inverse_link: From a row's raw score to its prediction: "identity", "exp", "sigmoid", "softmax", "softplus",
-            "sort" or a function.
+        inverse_link: From a row's raw score to its prediction: "identity", "exp", "expm1", "sigmoid", "softmax",
+            "softplus", "sort" or a function.
         over: What `fn` sees: one "row", one padded "group" of rows, or the whole padded "dataset". The last two also
             receive `where`, which marks the real rows, and `weight` if they name it.
         curvature: Replaces the Hessian. It takes the arguments of `fn`, and returns the diagonal (shaped like `raw`)
@@ -69,6 +70,14 @@ class Loss:
         if outputs is None and self.inverse_link in ("softmax", "sort"):
             raise ValueError(f"inverse_link={self.inverse_link!r} needs several outputs: set n_outputs.")
         object.__setattr__(self, "params", dict(self.params or {}))
+
+
+def between(low: float, high: float = np.inf, **params: Any) -> dict[str, Any]:
+    """The parameters of a built-in, once those that are not traced are known to lie strictly between the bounds."""
+    for name, value in params.items():
+        if not isinstance(value, jax.core.Tracer) and not np.all((low < np.asarray(value)) & (np.asarray(value) < high)):
+            raise ValueError(f"{name} must be above {low} and below {high}, but is {value!r}.")
+    return params
 
 
 _STATIC = tuple(field.name for field in dataclasses.fields(Loss) if field.name != "params")

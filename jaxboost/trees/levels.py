@@ -47,15 +47,15 @@ def merge_upward(splits: Splits, by_leaf: jax.Array) -> tuple[jax.Array, jax.Arr
     return merged[0], sides
 
 
-def finish(splits: Splits, gain: jax.Array, values: jax.Array, leaf_cover: jax.Array) -> Grown:
-    """Link each split to its children, and give it the cover of its leaves."""
+def finish(splits: Splits, gain: jax.Array, leaf_cover: jax.Array) -> Grown:
+    """Link each split to its children, and give it the cover of its leaves. The values are yet to be set."""
 
     def link(pointer: jax.Array, level: Splits) -> tuple[jax.Array, jax.Array]:
         index = jnp.arange(len(level.leaves), dtype=np.int32)
         return write(pointer, level, level.leaves[:, 0], index), pointer[level.leaves]
 
     children = lax.scan(link, ~jnp.arange(len(leaf_cover), dtype=np.int32), splits, reverse=True)[1]
-    return Grown(splits, children, gain, merge_upward(splits, leaf_cover)[1].sum(-1), values, leaf_cover)
+    return Grown(splits, children, gain, merge_upward(splits, leaf_cover)[1].sum(-1), None, leaf_cover)
 
 
 def to_tree(grown: Grown, edges: Any, columns: Schema, *, vector_leaves: bool) -> Tree:

@@ -1,0 +1,49 @@
+"""Losses of counts and positive amounts. The raw score is the log of the mean, so exposure is a log offset.
+
+Each is half a deviance: the negative log-likelihood, less its value at a perfect prediction.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxboost.losses.loss import Domain, Loss, between
+
+NOT_NEGATIVE = Domain(lambda y: y >= 0, "y >= 0")
+POSITIVE = Domain(lambda y: y > 0, "y > 0")
+
+
+def _log(y: jax.Array) -> jax.Array:
+    """`log y`, but 0 at 0, where it is only ever multiplied by 0."""
+    return jnp.log(jnp.where(y > 0, y, 1))
+
+
+def poisson() -> Loss:
+    """`μ − y − y·log(μ/y)`."""
+    return Loss(lambda raw, y: jnp.exp(raw) - y - y * (raw - _log(y)), inverse_link="exp", domain=NOT_NEGATIVE)
+
+
+def gamma() -> Loss:
+    """`y/μ − 1 + log(μ/y)`."""
+    return Loss(lambda raw, y: y * jnp.exp(-raw) - 1 + (raw - jnp.log(y)), inverse_link="exp", domain=POSITIVE)
+
+
+def tweedie(power: Any = 1.5) -> Loss:
+    """The compound Poisson-gamma model, whose variance is proportional to `μ^power`, with `power` between 1 and 2."""
+
+    def fn(raw: jax.Array, y: jax.Array, power: jax.Array) -> jax.Array:
+        a, b = 1 - power, 2 - power
+        return jnp.exp(b * raw) / b - y * jnp.exp(a * raw) / a + y * jnp.exp(a * _log(y)) / (a * b)
+
+    return Loss(fn, between(1, 2, power=power), inverse_link="exp", domain=NOT_NEGATIVE)
+
+
+def negative_binomial(dispersion: Any = 1.0) -> Loss:
+    """Counts with variance `μ + dispersion·μ²`."""
+
+    def fn(raw: jax.Array, y: jax.Array, dispersion: jax.Array) -> jax.Array:
+        spread = jax.nn.softplus(raw + jnp.log(dispersion)) - jnp.log1p(dispersion * y)
+        return (y + 1 / dispersion) * spread - y * (raw - _log(y))
+
+    return Loss(fn, between(0, dispersion=dispersion), inverse_link="exp", domain=NOT_NEGATIVE)
