@@ -57,7 +57,11 @@ def _chunk(problem: Problem, state: State, rounds: jax.Array) -> tuple[State, Ro
     def run(carry: tuple) -> tuple:
         index, now, stack = carry
         now, found = one_round(problem, now)
-        return index + 1, now, jax.tree.map(lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, index, 0), stack, found)
+        return (
+            index + 1,
+            now,
+            jax.tree.map(lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, index, 0), stack, found),
+        )
 
     return lax.while_loop(goes_on, run, (0, state, empty))[1:]
 

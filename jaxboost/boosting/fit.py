@@ -78,13 +78,17 @@ def fit(
         keep_best = bool(config.early_stopping_rounds)
         if is_traced(state):
             if callback is not None:
-                raise TypeError("A callback cannot run under a JAX transform. Use `init` and `step` in a scan of your own.")
+                raise TypeError(
+                    "A callback cannot run under a JAX transform. Use `init` and `step` in a scan of your own."
+                )
             state, found = chunks.in_one_scan(problem, state, np.zeros((config.n_estimators, 0), bool))
             return model_of(state, [found], keep_best=keep_best)
         return model_of(*_run(problem, state, config.n_estimators, model_of, callback, progress), keep_best=keep_best)
 
 
-def init(loss: Loss | Callable | str, data: Dataset, config: Config = _DEFAULTS, *, valid: Dataset | None = None) -> State:
+def init(
+    loss: Loss | Callable | str, data: Dataset, config: Config = _DEFAULTS, *, valid: Dataset | None = None
+) -> State:
     """The state before the first round: the intercept, and the scores it gives."""
     state = start(_problem(loss, data, config, valid))
     _raise_if_failed(state, as_loss(loss))
@@ -98,7 +102,9 @@ def step(
     problem = _problem(loss, data, config, valid)
     wanted = problem.train.objective.outputs, problem.plan.limits.rows
     if state.raw.shape != wanted or (state.valid_raw is None) != (valid is None):
-        raise ValueError("This state belongs to other data, another loss, or another validation set. Make one with `init`.")
+        raise ValueError(
+            "This state belongs to other data, another loss, or another validation set. Make one with `init`."
+        )
     state, grown = _advance(problem, state)
     return state, (_trees(problem, data, grown), state.losses)
 
@@ -115,10 +121,14 @@ def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Conf
         trees = resume.kept_trees(model, loss, data)
         problem = prepare(loss, data, dataclasses.replace(config, early_stopping_rounds=None), None)
         first = start(problem)
-        state, values, losses = resume.refitted(problem, first, data.edges, dataclasses.replace(trees, columns=()), model.kept_rounds)
+        state, values, losses = resume.refitted(
+            problem, first, data.edges, dataclasses.replace(trees, columns=()), model.kept_rounds
+        )
         _raise_if_failed(state, loss)
         history = {"train": _on_host(jnp.append(first.losses["train"], losses))}
-        return _model(loss, problem, state, dataclasses.replace(trees, values=_on_host(values)), history, model.kept_rounds)
+        return _model(
+            loss, problem, state, dataclasses.replace(trees, values=_on_host(values)), history, model.kept_rounds
+        )
 
 
 def _problem(loss: Any, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
@@ -139,7 +149,9 @@ def _precision(data: Dataset, traced: bool) -> contextlib.AbstractContextManager
     return jax.enable_x64(True)
 
 
-def _run(problem: Problem, state: State, n_rounds: int, model_of: Callable, callback: Any, progress: bool | None) -> tuple[State, list]:
+def _run(
+    problem: Problem, state: State, n_rounds: int, model_of: Callable, callback: Any, progress: bool | None
+) -> tuple[State, list]:
     from tqdm import tqdm
 
     done: tuple[State, list] = state, []  # replaced whole, so that Ctrl-C never finds it half updated
@@ -190,12 +202,18 @@ def _trees(problem: Problem, data: Dataset, grown: levels.Grown, before: Tree | 
 
 
 def _model(loss: Loss, problem: Problem, state: State, trees: Tree, history: dict[str, Any], kept: Any) -> Model:
-    constant, status, kept, uses_secants, window = map(_on_host, (state.intercept, state.status, kept, state.uses_secants, state.window))
+    constant, status, kept, uses_secants, window = map(
+        _on_host, (state.intercept, state.status, kept, state.uses_secants, state.window)
+    )
     if isinstance(kept, jax.core.Tracer):
         is_kept = (jnp.arange(len(trees)) < kept).reshape(-1, *[1] * (trees.values.ndim - 1))
         trees = dataclasses.replace(trees, values=jnp.where(is_kept, trees.values, 0))
     else:
         trees = trees[: int(kept)]
-    rule = uses_secants.astype(np.int32) if problem.plan.method == "auto" else np.array(RULES.index(problem.plan.method), np.int32)
+    rule = (
+        uses_secants.astype(np.int32)
+        if problem.plan.method == "auto"
+        else np.array(RULES.index(problem.plan.method), np.int32)
+    )
     terms = split_intercept(constant[0] if loss.n_outputs is None else constant)
     return Model(trees, terms, history, status, kept, rule, {"window": window}, loss.inverse_link)

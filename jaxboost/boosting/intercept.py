@@ -44,11 +44,15 @@ def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
     def look(start: jax.Array) -> tuple[jax.Array, ...]:
         raw = scores(examples, start * ones)
         values, slopes = objective.values(raw), abs(objective.gradient(raw)).sum(0)
-        (value, no_value), (steepness, no_slope) = (kernels.total(rules.finite(x), 1.0 - jnp.isfinite(x)) for x in (values, slopes))
+        (value, no_value), (steepness, no_slope) = (
+            kernels.total(rules.finite(x), 1.0 - jnp.isfinite(x)) for x in (values, slopes)
+        )
         return value, 2 * no_value + no_slope, steepness + no_slope
 
     # The best of a few starts, so that a loss with several minima, or defined on part of the line, starts well.
-    starts = jnp.concatenate([jnp.array([0, 1, -1, 0.5], mean.dtype), mean + spread * np.float32([0, -1, 1, -0.5, 0.5, -1e3, 1e3])])
+    starts = jnp.concatenate(
+        [jnp.array([0, 1, -1, 0.5], mean.dtype), mean + spread * np.float32([0, -1, 1, -0.5, 0.5, -1e3, 1e3])]
+    )
     starts = jnp.append(starts, _some_targets(kernels, examples))
     values, undefined, steepness = lax.map(look, starts)
     values = jnp.where(undefined == undefined.min(), rules.finite(values, np.inf), np.inf)
@@ -66,7 +70,9 @@ def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
             return jnp.where(abs(total) <= 32 * epsilon * size, 0, total)  # a flat direction stays where it is
 
         unit = (jnp.arange(len(ones)) == output).astype(mean.dtype)
-        guess = jnp.where(intercept[output] == start[output], jnp.minimum(spread, 1 + abs(start[0])), abs(intercept[output]) / 64)
+        guess = jnp.where(
+            intercept[output] == start[output], jnp.minimum(spread, 1 + abs(start[0])), abs(intercept[output]) / 64
+        )
         return intercept + unit * line_search(slope, guess + 0 * spread, jnp.asarray(epsilon), 1e30)[0], None
 
     def sweep(state: tuple) -> tuple:
@@ -82,13 +88,17 @@ def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
 
     intercept, _, lowest, _ = lax.while_loop(improves, sweep, (start, values.min(), values.min(), 0))
     # Is it still falling far beyond where the search ended? And is it flat along all ones, as softmax is?
-    further, centred, shifted = lax.map(loss, jnp.stack([start + 64 * (intercept - start), intercept - intercept.mean(), intercept + 1]))
+    further, centred, shifted = lax.map(
+        loss, jnp.stack([start + 64 * (intercept - start), intercept - intercept.mean(), intercept + 1])
+    )
     unbounded = (lowest == -np.inf) | (further < lowest - 0.01 * (abs(lowest) + abs(values.min())))
     is_flat = jnp.maximum(abs(centred - lowest), abs(shifted - lowest)) <= 64 * epsilon * abs(lowest)
     if objective.outputs > 1:
         intercept = jnp.where(is_flat & (abs(intercept).max() < 1e3), intercept - intercept.mean(), intercept)
     is_level = (steepness == 0).all() & (not objective.couples_rows)
-    return intercept, jnp.where(is_level, Status.NO_GRADIENT, jnp.where(unbounded, Status.UNBOUNDED, Status.OK)).astype(np.int32)
+    return intercept, jnp.where(is_level, Status.NO_GRADIENT, jnp.where(unbounded, Status.UNBOUNDED, Status.OK)).astype(
+        np.int32
+    )
 
 
 def _some_targets(kernels: Kernels, examples: Examples) -> jax.Array:

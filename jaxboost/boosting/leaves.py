@@ -38,7 +38,9 @@ class Leaves:
             return self.kernels.leaf_sums(by_row, self.of_row[0], self.count)
         first = self.count * jnp.arange(len(self.of_row), dtype=np.int32)[:, None]
         by_row = jnp.broadcast_to(by_row, self.of_row.shape).reshape(1, -1)
-        return self.kernels.leaf_sums(by_row, (first + self.of_row).ravel(), first.size * self.count).reshape(-1, self.count)
+        return self.kernels.leaf_sums(by_row, (first + self.of_row).ravel(), first.size * self.count).reshape(
+            -1, self.count
+        )
 
     def spread(self, values: jax.Array) -> jax.Array:
         """(outputs, leaves) -> (outputs, rows)."""
@@ -70,7 +72,9 @@ def newton(leaves: Leaves, raw: jax.Array, G: jax.Array, H: jax.Array, l2: jax.A
         values, slope, direction, size, going = state
         bent = leaves.sums(leaves.objective.hessian_times(raw, leaves.spread(direction))) + l2 * direction
         curvature = dot(direction, bent)
-        going &= (curvature > 1e-3 * dot(direction, (H + l2) * direction)) & (size > 100 * np.finfo(G.dtype).eps ** 2 * first)
+        going &= (curvature > 1e-3 * dot(direction, (H + l2) * direction)) & (
+            size > 100 * np.finfo(G.dtype).eps ** 2 * first
+        )
         length = jnp.where(going, size / jnp.where(going, curvature, 1), index == 0)
         slope = jnp.where(going, slope + length * bent, 0)
         next_size = -dot(slope, diagonal_step(slope))
@@ -89,7 +93,9 @@ def temper(values: jax.Array, bend: jax.Array) -> jax.Array:
     return values * ((1 + jnp.log(length)) / length)
 
 
-def search(leaves: Leaves, raw: jax.Array, guess: jax.Array, l2: jax.Array, l1: jax.Array, tolerance: jax.Array) -> tuple[jax.Array, jax.Array]:
+def search(
+    leaves: Leaves, raw: jax.Array, guess: jax.Array, l2: jax.Array, l1: jax.Array, tolerance: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Minimise the true loss plus penalties, one output after another. Also says where a minimum exists."""
     objective = leaves.objective
 
@@ -112,7 +118,9 @@ def search(leaves: Leaves, raw: jax.Array, guess: jax.Array, l2: jax.Array, l1: 
             return raw + objective.along(output, own.spread(values[None])[0])
 
         def slope(values: jax.Array) -> jax.Array:
-            return penalised(own.sums(objective.defined_gradient(moved(values))[output][None])[0], values, l2[output, 0])
+            return penalised(
+                own.sums(objective.defined_gradient(moved(values))[output][None])[0], values, l2[output, 0]
+            )
 
         values, rose = line_search(slope, jnp.where(size > 0, size, size.max()), tolerance, _LEAF_REACH)
         return moved(jnp.where(rose, values, 0)), (values, rose)
@@ -122,7 +130,9 @@ def search(leaves: Leaves, raw: jax.Array, guess: jax.Array, l2: jax.Array, l1: 
     return lax.scan(one_output, raw, jnp.arange(len(raw)))[1]
 
 
-def implicit(leaves: Leaves, raw: jax.Array, values: jax.Array, l2: jax.Array, l1: jax.Array, window: jax.Array) -> jax.Array:
+def implicit(
+    leaves: Leaves, raw: jax.Array, values: jax.Array, l2: jax.Array, l1: jax.Array, window: jax.Array
+) -> jax.Array:
     """`values`, which minimise the loss, with the derivatives that the implicit function theorem gives them.
 
     A minimum at a kink has no curvature to divide by. There the loss is first averaged over (outputs,) windows.
@@ -144,7 +154,9 @@ def implicit(leaves: Leaves, raw: jax.Array, values: jax.Array, l2: jax.Array, l
             shift = objective.along(output, jnp.full_like(raw[0], window[output]))
             g = objective.values(at + shift) - objective.values(at - shift)
             h = (fixed.objective.gradient(fixed_at + shift) - fixed.objective.gradient(fixed_at - shift))[output]
-            return (g if objective.sample is None else g * objective.sample) / (2 * window[output]), h / (2 * window[output])
+            return (g if objective.sample is None else g * objective.sample) / (2 * window[output]), h / (
+                2 * window[output]
+            )
 
         wide_G, wide_H = map(leaves.sums, objective.for_outputs(averaged))
         at_kink = (wide_H > 0) & (abs(H) < 1e-3 * wide_H)
@@ -160,7 +172,9 @@ def implicit(leaves: Leaves, raw: jax.Array, values: jax.Array, l2: jax.Array, l
 def _solve_blocks(leaves: Leaves, raw: jax.Array, slope: jax.Array, H: jax.Array, l2: jax.Array) -> jax.Array:
     """Each leaf's `(Hessian + λ)⁻¹ slope`, linear in `slope`. Outputs with H = 0 stay where they are."""
     objective, scale = leaves.objective, jnp.where(H > 0, lax.rsqrt(H + l2), 0)
-    blocks = objective.for_outputs(lambda k: leaves.sums(objective.hessian_times(raw, objective.along(k, jnp.ones_like(raw[0])))))
+    blocks = objective.for_outputs(
+        lambda k: leaves.sums(objective.hessian_times(raw, objective.along(k, jnp.ones_like(raw[0]))))
+    )
     blocks = (blocks * scale[None] * scale[:, None]).T
     blocks = jnp.where(jnp.eye(len(H), dtype=bool)[None], 1, 0 if len(leaves.of_row) > 1 else blocks)
     return scale * jnp.einsum("lij,jl->il", jnp.linalg.pinv(blocks, rtol=1e-5), scale * slope)
@@ -190,6 +204,14 @@ def guard(leaves: Leaves, raw: jax.Array, values: jax.Array, *, together: bool, 
         return *judge(jnp.where(is_bad[None], shorter, share)), tries + 1, troubled | is_real
 
     none = jnp.zeros(groups.count, bool)
-    first = jnp.ones((1, groups.count), raw.dtype), raw, jnp.zeros((), raw.dtype), none, none, jnp.full((), -1, raw.dtype), none
+    first = (
+        jnp.ones((1, groups.count), raw.dtype),
+        raw,
+        jnp.zeros((), raw.dtype),
+        none,
+        none,
+        jnp.full((), -1, raw.dtype),
+        none,
+    )
     share, moved, loss, *_, troubled = lax.while_loop(lambda state: state[3].any() | (state[5] < 0), shorten, first)
     return share, moved, loss, troubled

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxboost.boosting.problem import AUTOMATIC, CHANNELS, Settings
 from jaxboost.boosting.rules import _T, ratio
-from jaxboost.kernels.dispatch import Kernels
+from jaxboost.kernels.dispatch import Moments
 from jaxboost.trees import chance
 from jaxboost.trees.split import Penalties
 
@@ -14,19 +14,21 @@ L2_ROWS = _T("L2", 1.0)  # the default λ, in average rows
 LEAF_ROWS = _T("MCW", 3.0)  # the default min_child_weight, likewise
 
 
-def resolve(kernels: Kernels, settings: Settings, g: jax.Array, h: jax.Array, weight: jax.Array, bend: jax.Array) -> Penalties:
+def resolve(settings: Settings, moments: Moments, bend: jax.Array) -> Penalties:
     """Each output's penalties, with defaults that have no units.
 
     A row is too small a unit when events are rare. A leaf's value has variance `noise / H`, which should be less than
     1/bend², the square of the distance over which the loss changes shape. For log loss that asks for H ≥ 1.
     """
-    sum_h, squares, rows = kernels.total(h, g * g, (weight > 0).astype(g.dtype))
+    sum_h, squares, rows = moments.h, moments.squares, moments.rows
     row, noise = ratio(sum_h, rows), ratio(squares, sum_h)
     certain = jnp.minimum(noise * bend * bend, sum_h / 8)
     least = jnp.minimum(jnp.maximum(LEAF_ROWS * row, _T("CM", 1.0) * certain), sum_h / 16)
     least = jnp.where(settings.min_child_weight == AUTOMATIC, least, settings.min_child_weight)
     return Penalties(
-        l2=jnp.where(settings.reg_lambda == AUTOMATIC, jnp.maximum(L2_ROWS * row, _T("CL", 1.0) * certain), settings.reg_lambda),
+        l2=jnp.where(
+            settings.reg_lambda == AUTOMATIC, jnp.maximum(L2_ROWS * row, _T("CL", 1.0) * certain), settings.reg_lambda
+        ),
         l1=settings.reg_alpha * jnp.ones_like(row),
         min_weight=least * (1 - 1e-6 - jnp.minimum(rows * 2.0**-29, 0.01)),  # slack for the rounding to fixed point
         per_leaf=settings.leaf_penalty,
@@ -40,12 +42,14 @@ def balance(penalties: Penalties) -> Penalties:
     return penalties._replace(emphasis=ratio(penalties.noise.mean(), penalties.noise))
 
 
-def sketch(kernels: Kernels, key: jax.Array, g: jax.Array, h: jax.Array, penalties: Penalties) -> tuple[jax.Array, jax.Array, Penalties]:
+def sketch(
+    key: jax.Array, g: jax.Array, h: jax.Array, sum_h: jax.Array, penalties: Penalties
+) -> tuple[jax.Array, jax.Array, Penalties]:
     """Mix many outputs into `CHANNELS`, afresh each round: each joins one channel, with a random sign.
 
     Unlike a dense projection this leaves a channel's curvature on the rows that its gradient is on.
     """
-    outputs, sum_h = jnp.arange(len(g)), kernels.total(h)[0]
+    outputs = jnp.arange(len(g))
     member = jnp.argsort(chance.uniform(key, outputs))[None] % CHANNELS == jnp.arange(CHANNELS)[:, None]
     sign = jnp.where(chance.uniform(chance.fold(key, 0), outputs) < 0.5, -1, 1)
     to_h, to_g = ratio(jnp.ones_like(sum_h), sum_h), ratio(jnp.ones_like(sum_h), jnp.sqrt(penalties.noise * sum_h))

@@ -126,14 +126,20 @@ def _settings(config: Config, outputs: int, dtype: Any) -> Settings:
     for name, value in given.items():
         if isinstance(value, jax.core.Tracer):
             is_share = "sample" in name
-            in_range &= (value > 0 if is_share or name == "learning_rate" else value >= 0) & (value <= 1 if is_share else value < np.inf)
+            in_range &= (value > 0 if is_share or name == "learning_rate" else value >= 0) & (
+                value <= 1 if is_share else value < np.inf
+            )
     intercept = None if config.intercept is None else number(config.intercept)
     if intercept is not None:
         if intercept.shape not in ((), (outputs,)):
             raise ValueError(f"intercept must be a number or {outputs} of them, but has shape {intercept.shape}.")
         intercept = intercept * np.ones(outputs, dtype)
     numbers = (number(AUTOMATIC if value is None else value) for value in given.values())
-    seed = config.random_state.astype(np.uint32) if isinstance(config.random_state, jax.Array) else np.uint32(config.random_state)
+    seed = (
+        config.random_state.astype(np.uint32)
+        if isinstance(config.random_state, jax.Array)
+        else np.uint32(config.random_state)
+    )
     return Settings(*numbers, intercept, seed, np.int32(config.early_stopping_rounds or 2**31 - 1), in_range)  # type: ignore[call-arg]
 
 
@@ -148,7 +154,9 @@ def _examples(loss: Loss, data: Dataset, dtype: Any) -> Examples:
     integer = jax.dtypes.canonicalize_dtype(int)
     y = data.y[:, 0] if data.y.shape[1:] == (1,) and loss.n_outputs is None else data.y
     weight = pad(np.ones(len(y), dtype) if data.weight is None else data.weight, mode="constant")
-    extra = {name: pad(x, {"b": bool, "i": integer, "u": integer}.get(x.dtype.kind, dtype)) for name, x in data.extra.items()}
+    extra = {
+        name: pad(x, {"b": bool, "i": integer, "u": integer}.get(x.dtype.kind, dtype)) for name, x in data.extra.items()
+    }
     try:
         objective = Objective.bind(loss, pad(y), weight, extra, data.groups, weighted=data.weight is not None)
     except (TypeError, IndexError):
@@ -179,7 +187,12 @@ def _require_room(data: Dataset, config: Config, limits: Limits, outputs: int, t
         ("leaves in a tree", limits.grown_leaves, MAX_LEAVES, smaller),
         ("scores (rows × outputs)", limits.rows * outputs, MAX_SCORES, "Use fewer rows or outputs."),
         ("bytes of histograms", 16 * limits.width * channels * layout.total_cells, MAX_HISTOGRAM_BYTES, smaller),
-        ("bytes of trees", config.n_estimators * limits.grown_leaves * (split_bytes + 4 * outputs), MAX_MODEL_BYTES, "Lower n_estimators or max_depth."),
+        (
+            "bytes of trees",
+            config.n_estimators * limits.grown_leaves * (split_bytes + 4 * outputs),
+            MAX_MODEL_BYTES,
+            "Lower n_estimators or max_depth.",
+        ),
     ):
         if size > limit:
             raise ValueError(f"This fit may need {size:,} {what}, and the limit is {limit:,}. {advice}")

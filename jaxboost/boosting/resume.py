@@ -26,12 +26,16 @@ from jaxboost.trees.tree import Tree
 def kept_trees(model: Model, loss: Loss, data: Dataset) -> Tree:
     """The rounds that `model` predicts with, once it is known to suit this loss and these columns."""
     if not isinstance(model, Model):
-        raise TypeError(f"Expected a Model to start from, not a {type(model).__name__}. An estimator's is its `model_`.")
+        raise TypeError(
+            f"Expected a Model to start from, not a {type(model).__name__}. An estimator's is its `model_`."
+        )
     model.check()
     if model.columns != data.columns:
         raise ValueError("The model has other columns or categories than the data. Use dataset(X, y, like=model).")
     if np.shape(model.intercept) != (() if loss.n_outputs is None else (loss.n_outputs,)):
-        raise ValueError(f"The model's scores have shape {np.shape(model.intercept)}, but the loss has n_outputs={loss.n_outputs}.")
+        raise ValueError(
+            f"The model's scores have shape {np.shape(model.intercept)}, but the loss has n_outputs={loss.n_outputs}."
+        )
     return model.trees if isinstance(model.n_rounds, jax.core.Tracer) else model.trees[: model.n_rounds]
 
 
@@ -55,7 +59,9 @@ def resume(problem: Problem, state: State, edges: Any, model: Model, trees: Tree
 
 
 @compiled
-def _add_trees(problem: Problem, state: State, edges: jax.Array, trees: Tree, uses_secants: Any, window: Any, status: Any) -> tuple:
+def _add_trees(
+    problem: Problem, state: State, edges: jax.Array, trees: Tree, uses_secants: Any, window: Any, status: Any
+) -> tuple:
     sets = {"train": problem.train} | ({"valid": problem.valid} if problem.valid else {})
 
     def add(raws: dict[str, jax.Array], trees: Tree) -> tuple:
@@ -70,8 +76,19 @@ def _add_trees(problem: Problem, state: State, edges: jax.Array, trees: Tree, us
     history = {name: jnp.append(state.losses[name], losses[name]) for name in sets}
     # Early stopping looks back as far as it would have in one long fit.
     watched, rounds = rules.finite(lax.stop_gradient(history.get("valid", history["train"])), np.inf), len(trees)
-    best = jnp.where(rounds - jnp.arange(rounds + 1) < problem.settings.patience, watched, np.inf).argmin().astype(np.int32)
-    problems = jnp.array([status, state.status, jnp.where(fits.all(), 0, Status.OTHER_BINS), jnp.where(jnp.isfinite(history["train"][-1]), 0, Status.NAN_VALUE)])
+    best = (
+        jnp.where(rounds - jnp.arange(rounds + 1) < problem.settings.patience, watched, np.inf)
+        .argmin()
+        .astype(np.int32)
+    )
+    problems = jnp.array(
+        [
+            status,
+            state.status,
+            jnp.where(fits.all(), 0, Status.OTHER_BINS),
+            jnp.where(jnp.isfinite(history["train"][-1]), 0, Status.NAN_VALUE),
+        ]
+    )
     state = state._replace(
         raw=raws["train"],
         valid_raw=raws.get("valid"),
@@ -87,7 +104,9 @@ def _add_trees(problem: Problem, state: State, edges: jax.Array, trees: Tree, us
 
 
 @compiled
-def refitted(problem: Problem, state: State, edges: jax.Array, trees: Tree, rounds: jax.Array) -> tuple[State, jax.Array, jax.Array]:
+def refitted(
+    problem: Problem, state: State, edges: jax.Array, trees: Tree, rounds: jax.Array
+) -> tuple[State, jax.Array, jax.Array]:
     """The last state, the trees' new values, and the loss after each round."""
     leaves = trees.cover.shape[-1]
     limits = dataclasses.replace(problem.plan.limits, depth=MAX_DEPTH, max_leaves=leaves, rows=leaves)

@@ -7,6 +7,7 @@
 Nothing here has units of its own: lengths come from the loss, so scaling a loss or its scores scales every result.
 """
 
+import os
 from typing import Any
 
 import jax
@@ -17,7 +18,6 @@ from jax import lax
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.losses.objective import Objective
 
-import os
 _T = lambda k, v: float(os.environ.get(k, v))
 _FLOOR = _T("FLOOR", 0.05)  # of the mean curvature: a row far from its kink still counts towards a leaf's size
 
@@ -45,17 +45,22 @@ def exact(objective: Objective, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def newton_length(kernels: Kernels, g: jax.Array, h: jax.Array) -> jax.Array:
     """(outputs,) the typical length of one row's Newton step."""
-    return ratio(*kernels.total(abs(g), h))
+    moments = kernels.moments(h, g)
+    return ratio(moments.size, moments.h)
 
 
-def survey(kernels: Kernels, objective: Objective, raw: jax.Array, g: jax.Array, h: jax.Array) -> tuple[jax.Array, jax.Array]:
+def survey(
+    kernels: Kernels, objective: Objective, raw: jax.Array, g: jax.Array, h: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Whether Newton steps suit the loss here, and by what log-factor its curvature changes over a Newton length."""
     length, rows = newton_length(kernels, g, h), kernels.total(jnp.sign(objective.weight))[0]
     signs, sum_h = objective.signs(), kernels.total(h)[0]
 
     def one_output(k: Any) -> tuple[jax.Array, jax.Array]:
         def curvature_at(lengths: jax.Array) -> jax.Array:
-            return jnp.maximum(finite(objective.curvature(raw + objective.along(k, lengths * length[k] * signs), k), h[k]), 0)
+            return jnp.maximum(
+                finite(objective.curvature(raw + objective.along(k, lengths * length[k] * signs), k), h[k]), 0
+            )
 
         before, after, far_before, far_after = lax.map(curvature_at, jnp.array([-0.5, 0.5, -4, 4], raw.dtype))
         downhill = objective.gradient(raw - objective.along(k, 16 * length[k] * jnp.sign(g[k])))[k]
@@ -76,7 +81,9 @@ def unmet_share(objective: Objective) -> float:
     return 0.3 if objective.couples_rows else 0.005
 
 
-def adapt_window(kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.Array, start: jax.Array) -> jax.Array:
+def adapt_window(
+    kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.Array, start: jax.Array
+) -> jax.Array:
     """(outputs,) half-widths over which g changes by half its size. A window of 0 is found afresh from `start`.
 
     Rows that already sit at a kink are left out, or a fitted majority would shrink the window to nothing.
@@ -88,7 +95,9 @@ def adapt_window(kernels: Kernels, objective: Objective, raw: jax.Array, window:
             def change(reach: jax.Array) -> jax.Array:
                 shift = objective.along(k, reach * signs)
                 ahead, behind = (objective.defined_gradient(raw + way * shift)[k] for way in (1, -1))
-                return jnp.minimum(finite(abs(ahead - behind), np.inf), 8 * abs(g[k]) + 8 * abs(g[k]).max() * (g[k] == 0))
+                return jnp.minimum(
+                    finite(abs(ahead - behind), np.inf), 8 * abs(g[k]) + 8 * abs(g[k]).max() * (g[k] == 0)
+                )
 
             near = change(width / 32)
             counts = near < abs(g[k])

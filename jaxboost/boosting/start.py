@@ -1,5 +1,6 @@
 """The state of a fit, before its first tree."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -55,16 +56,39 @@ def total_weight(kernels: Kernels, examples: Examples) -> jax.Array:
     return kernels.total(examples.objective.weight)[0]
 
 
-@compiled
 def start(problem: Problem) -> State:
+    """The start depends on neither the features nor the shape of trees, so it is compiled without them."""
+    train, valid = (examples and examples._replace(binned=None) for examples in (problem.train, problem.valid))
+    plan = dataclasses.replace(problem.plan, limits=None, tree_per_output=False)  # type: ignore[arg-type]
+    return _start(Problem(train, valid, problem.settings, plan))  # type: ignore[arg-type]
+
+
+@compiled
+def _start(problem: Problem) -> State:
     kernels, train, valid = problem.plan.kernels, problem.train, problem.valid
     constant, bend, change, spread, suits_newton, status, fault = searching(_examine, problem)
     constant, bend = with_derivatives(_differentiable, (constant, bend), problem, constant, change, spread)
     raw, valid_raw = intercept.scores(train, constant), valid and intercept.scores(valid, constant)
-    losses = {"train": mean_loss(kernels, train, raw)} | ({"valid": mean_loss(kernels, valid, valid_raw)} if valid else {})
+    losses = {"train": mean_loss(kernels, train, raw)} | (
+        {"valid": mean_loss(kernels, valid, valid_raw)} if valid else {}
+    )
     best, zero = rules.finite(lax.stop_gradient(losses.get("valid", losses["train"])), np.inf), jnp.zeros((), np.int32)
     uses_secants = ~suits_newton & (problem.plan.method == "auto")
-    return State(raw, valid_raw, constant, losses, zero, zero, best, uses_secants, jnp.zeros_like(bend), spread, bend, status, fault)
+    return State(
+        raw,
+        valid_raw,
+        constant,
+        losses,
+        zero,
+        zero,
+        best,
+        uses_secants,
+        jnp.zeros_like(bend),
+        spread,
+        bend,
+        status,
+        fault,
+    )
 
 
 def _examine(problem: Problem) -> tuple:
@@ -92,10 +116,20 @@ def _examine(problem: Problem) -> tuple:
     ]
     statuses, rows, in_valid = (jnp.array(column, np.int32) for column in zip(*found, strict=True))
     first, spread = (statuses != 0).argmax(), intercept.target_scale(kernels, train)[1]
-    return constant, rules.ratio(change, length), change, spread, suits_newton, statuses[first], (rows[first], in_valid[first])
+    return (
+        constant,
+        rules.ratio(change, length),
+        change,
+        spread,
+        suits_newton,
+        statuses[first],
+        (rows[first], in_valid[first]),
+    )
 
 
-def _differentiable(problem: Problem, constant: jax.Array, change: jax.Array, spread: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _differentiable(
+    problem: Problem, constant: jax.Array, change: jax.Array, spread: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     kernels, train, zeros = problem.plan.kernels, problem.train, jnp.zeros_like(constant)
     if problem.settings.intercept is None:
         fixed = lax.stop_gradient((train.objective, intercept.scores(train, constant)))

@@ -16,7 +16,7 @@ from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.problem import AUTOMATIC, CHANNELS, Problem
 from jaxboost.boosting.start import State, mean_loss, total_weight
 from jaxboost.boosting.transforms import searching, with_derivatives
-from jaxboost.kernels.dispatch import Kernels
+from jaxboost.kernels.dispatch import Kernels, Moments
 from jaxboost.kernels.ops import Splits
 from jaxboost.losses.objective import Objective
 from jaxboost.trees import chance, fixed_point, levels
@@ -55,7 +55,9 @@ def advance(problem: Problem, state: State, leaf: jax.Array | None = None) -> tu
     found, grown, known, valid_leaf, uses_secants = searching(_search, problem, state, leaf)
     values, raw, loss = with_derivatives(_differentiable, known, problem, state, found)
     is_on = is_running(problem, state)
-    state = state._replace(raw=raw, losses={"train": loss}, round=state.round + is_on, uses_secants=uses_secants, window=found.window)
+    state = state._replace(
+        raw=raw, losses={"train": loss}, round=state.round + is_on, uses_secants=uses_secants, window=found.window
+    )
     if valid:
         valid_raw = state.valid_raw + Leaves(kernels, valid.objective, valid_leaf, values.shape[1]).spread(values)
         loss = mean_loss(kernels, valid, valid_raw)
@@ -108,11 +110,12 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
         gradient=lambda: (rules.finite(objective.gradient(raw)), rules.weights(objective), state.window),
         secant=secants,
     )
-    penalties = penalty.resolve(kernels, settings, g, h, rules.weights(objective), state.bend * (plan.method != "gradient"))
+    moments = kernels.moments(h, g)
+    penalties = penalty.resolve(settings, moments, state.bend * (plan.method != "gradient"))
     # A line search takes the default λ by rows, in `_shrunk`. By curvature it would hide rows far from their kinks.
     lighter = penalties._replace(l2=penalties.l2 * jnp.where(settings.reg_lambda == AUTOMATIC, rules._T("SL", 0.05), 1))
     penalties = _by_rule(problem, state, newton=lambda: penalties, gradient=lambda: penalties, secant=lambda: lighter)
-    splits, gain, leaf = _grow_trees(problem, state, g, h, penalties) if leaf is None else (None, None, leaf)
+    splits, gain, leaf = _grow_trees(problem, state, g, h, moments, penalties) if leaf is None else (None, None, leaf)
     leaves = Leaves(kernels, objective, leaf, plan.limits.leaves)
     G, H = leaves.sums(g), leaves.sums(h)
     searched, has_minimum = _by_rule(
@@ -129,35 +132,47 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     loss /= total_weight(kernels, problem.train)
 
     # Newton steps are given up for good when rows pull without curvature, or when most of a tree overshoots.
-    unmet, steepness = kernels.total(jnp.where(h > 0, 0, abs(g)), abs(g))
     overshot = (too_long[None] * H).sum() > H.sum() / 2
-    is_unsuited = (unmet > 4 * rules.unmet_share(objective) * steepness).any() | (overshot & (not together) & (settings.learning_rate <= 1))
+    is_unsuited = (moments.unmet > 4 * rules.unmet_share(objective) * moments.size).any() | (
+        overshot & (not together) & (settings.learning_rate <= 1)
+    )
     uses_secants = state.uses_secants | (is_unsuited & is_running(problem, state) & (plan.method == "auto"))
 
     cover = leaves.sums(objective.weight[None])
     grown = _for_trees(levels.finish, splits, gain, cover) if splits else levels.Grown(*[None] * 5, cover)
     valid_leaf = problem.valid and _for_trees(
-        lambda tree: kernels.on_platform(lambda here, *args: levels.route(here, *args, leaves.count), problem.valid.binned, tree), splits
+        lambda tree: kernels.on_platform(
+            lambda here, *args: levels.route(here, *args, leaves.count), problem.valid.binned, tree
+        ),
+        splits,
     )
     return found._replace(share=share), grown, (share * values, raw, loss), valid_leaf, uses_secants
 
 
-def _grow_trees(problem: Problem, state: State, g: jax.Array, h: jax.Array, penalties: Penalties) -> tuple[Splits, jax.Array, jax.Array]:
+def _grow_trees(
+    problem: Problem, state: State, g: jax.Array, h: jax.Array, moments: Moments, penalties: Penalties
+) -> tuple[Splits, jax.Array, jax.Array]:
     plan, settings, binned = problem.plan, problem.settings, problem.train.binned
     kernels, limits = plan.kernels, plan.limits
     if len(g) > 1 and not plan.tree_per_output:
         penalties = penalty.balance(penalties)
         if len(g) > CHANNELS:
-            g, h, penalties = penalty.sketch(kernels, _key(problem, state, _SKETCH), g, h, penalties)
+            g, h, penalties = penalty.sketch(_key(problem, state, _SKETCH), g, h, moments.h, penalties)
+            moments = kernels.moments(h, g)
             limits = dataclasses.replace(limits, constraints=dataclasses.replace(limits.constraints, signs=()))
-    noise = chance.uniform(_key(problem, state, _ROUNDING), kernels.row_index(g.shape[1]))
+    rounding = _key(problem, state, _ROUNDING), kernels.row_index(g.shape[1])
 
-    def one_tree(index: jax.Array, g: jax.Array, h: jax.Array, penalties: Penalties) -> tuple[Splits, jax.Array, jax.Array]:
-        key, shares = chance.fold(_key(problem, state, _FEATURES), index), (settings.colsample_bytree, settings.colsample_bylevel)
+    def one_tree(
+        index: jax.Array, g: jax.Array, h: jax.Array, moments: Moments, penalties: Penalties
+    ) -> tuple[Splits, jax.Array, jax.Array]:
+        key, shares = (
+            chance.fold(_key(problem, state, _FEATURES), index),
+            (settings.colsample_bytree, settings.colsample_bylevel),
+        )
         features = chance.sample_features(key, len(binned.by_column), limits.depth, *shares)
-        h_scale, g_scale = fixed_point.scale_above(kernels.total(h, abs(g)))
-        penalties, unit = penalties._replace(per_leaf=settings.leaf_penalty).in_shares(h_scale, g_scale)
-        stats = fixed_point.quantize(h, h_scale, noise), fixed_point.quantize(g, g_scale, noise)
+        h_unit, g_unit = fixed_point.unit_for(jnp.stack([moments.h, moments.size]))
+        penalties, unit = penalties._replace(per_leaf=settings.leaf_penalty).in_units(h_unit, g_unit)
+        stats = fixed_point.quantize(h, h_unit, *rounding), fixed_point.quantize(g, g_unit, *rounding)
 
         def grow_here(here: Kernels, *args: Any) -> Any:
             return grow(here, limits, *args)
@@ -166,11 +181,15 @@ def _grow_trees(problem: Problem, state: State, g: jax.Array, h: jax.Array, pena
         return splits, gain * unit, leaf
 
     trees = len(g) if plan.tree_per_output else 1
-    by_tree = jax.tree.map(lambda x: x.reshape(trees, -1, *x.shape[1:]), (g, h, penalties._replace(per_leaf=None)))
+    by_tree = jax.tree.map(
+        lambda x: x.reshape(trees, -1, *x.shape[1:]), (g, h, moments, penalties._replace(per_leaf=None))
+    )
     return _for_trees(one_tree, jnp.arange(trees), *by_tree)
 
 
-def _newton_values(problem: Problem, state: State, leaves: Leaves, G: jax.Array, H: jax.Array, penalties: Penalties) -> jax.Array:
+def _newton_values(
+    problem: Problem, state: State, leaves: Leaves, G: jax.Array, H: jax.Array, penalties: Penalties
+) -> jax.Array:
     values = solve.newton(leaves, state.raw, G, H, penalties.l2[:, None], problem.settings.reg_alpha)
     return solve.temper(values, state.bend) if problem.plan.method == "auto" else values
 
@@ -180,13 +199,17 @@ def _given_l2(problem: Problem, state: State) -> jax.Array:
     return jnp.maximum(problem.settings.reg_lambda, 0) * jnp.ones_like(state.bend)[:, None]
 
 
-def _line_search(problem: Problem, state: State, leaves: Leaves, G: jax.Array, H: jax.Array, penalties: Penalties, rule: str) -> tuple[jax.Array, jax.Array]:
+def _line_search(
+    problem: Problem, state: State, leaves: Leaves, G: jax.Array, H: jax.Array, penalties: Penalties, rule: str
+) -> tuple[jax.Array, jax.Array]:
     """Each leaf's minimum, or a bounded step where it has none; and which it is."""
     settings, l2, dtype = problem.settings, _given_l2(problem, state), state.raw.dtype
     guess = rules.ratio(-G, H + penalties.l2[:, None])
     # Shrinkage leaves most of a step untaken, so a rough minimum serves. float64 asks for precision.
     is_rough = rule == "secant" and dtype == np.float32
-    tolerance = 8 * np.finfo(dtype).eps + is_rough * rules._T("TOL", 0.08) * jnp.maximum(0, 1 - 2 * settings.learning_rate)
+    tolerance = 8 * np.finfo(dtype).eps + is_rough * rules._T("TOL", 0.08) * jnp.maximum(
+        0, 1 - 2 * settings.learning_rate
+    )
     if rule == "gradient":
         newton = _plain_newton(problem, state, leaves)
         guess = jnp.where(newton != 0, newton, guess)
@@ -208,7 +231,9 @@ def _shrunk(problem: Problem, state: State, leaves: Leaves, found: Found, values
     def by_default_l2() -> jax.Array:
         weight = rules.weights(leaves.objective)[:1]
         cover, row = leaves.sums(weight), rules.ratio(*leaves.kernels.total(weight[0], jnp.sign(weight[0])))
-        return values * jnp.where(problem.settings.reg_lambda == AUTOMATIC, rules.ratio(cover, cover + penalty.L2_ROWS * row), 1)
+        return values * jnp.where(
+            problem.settings.reg_lambda == AUTOMATIC, rules.ratio(cover, cover + penalty.L2_ROWS * row), 1
+        )
 
     values = _by_rule(problem, state, newton=lambda: values, gradient=by_default_l2, secant=by_default_l2)
     values = jnp.where(is_running(problem, state), problem.settings.learning_rate * rules.finite(values), 0)
@@ -225,14 +250,22 @@ def _differentiable(problem: Problem, state: State, found: Found) -> tuple[jax.A
 
     def newton() -> tuple[jax.Array, jax.Array]:
         g, h = rules.exact(objective, state.raw)
-        penalties = penalty.resolve(kernels, problem.settings, g, h, rules.weights(objective), state.bend)
+        penalties = penalty.resolve(problem.settings, kernels.moments(h, g), state.bend)
         return _newton_values(problem, state, leaves, leaves.sums(g), (H := leaves.sums(h)), penalties), H
 
     def searched() -> tuple[jax.Array, jax.Array]:
-        window = found.window if problem.plan.method == "auto" else rules.adapt_window(kernels, *lax.stop_gradient((objective, state.raw)), found.window, state.spread)
-        minimum = solve.implicit(leaves, state.raw, found.searched, _given_l2(problem, state), problem.settings.reg_alpha, window)
+        window = (
+            found.window
+            if problem.plan.method == "auto"
+            else rules.adapt_window(kernels, *lax.stop_gradient((objective, state.raw)), found.window, state.spread)
+        )
+        minimum = solve.implicit(
+            leaves, state.raw, found.searched, _given_l2(problem, state), problem.settings.reg_alpha, window
+        )
         otherwise = _plain_newton(problem, state, leaves) if problem.plan.method == "gradient" else 0 * minimum
-        return jnp.where(found.has_minimum, minimum, found.searched + otherwise - lax.stop_gradient(otherwise)), found.weights
+        return jnp.where(
+            found.has_minimum, minimum, found.searched + otherwise - lax.stop_gradient(otherwise)
+        ), found.weights
 
     values, weights = _by_rule(problem, state, newton=newton, gradient=searched, secant=searched)
     values = found.share * _shrunk(problem, state, leaves, found._replace(weights=weights), values)

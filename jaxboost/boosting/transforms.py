@@ -33,7 +33,9 @@ def _tangent(function: Callable[..., Any], primals: tuple, tangents: tuple) -> t
     def of_moving(values: dict[int, Any]) -> Any:
         return function(*structure.unflatten([values.get(index, leaf) for index, leaf in enumerate(flat)]))
 
-    tangent = jax.jvp(jax.checkpoint(of_moving, prevent_cse=False), ({index: flat[index] for index in moving},), (moving,))[1]
+    tangent = jax.jvp(
+        jax.checkpoint(of_moving, prevent_cse=False), ({index: flat[index] for index in moving},), (moving,)
+    )[1]
     return with_derivatives(function, *primals), tangent
 
 

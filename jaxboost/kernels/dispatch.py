@@ -4,16 +4,26 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.kernels.layout import BLOCK, Binned, Layout
+from jaxboost.kernels.layout import Binned, Layout
 from jaxboost.kernels.ops import Backend, Siblings, Splits
 from jaxboost.kernels.xla.growth import Xla, add_exactly
+
+
+class Moments(NamedTuple):
+    """Sums over rows, each (channels,): of h, of |g|, of g², of |g| where h is 0, and of 1 where it is not."""
+
+    h: jax.Array
+    size: jax.Array
+    squares: jax.Array
+    unmet: jax.Array
+    rows: jax.Array
 
 
 def load(name: str, platform: str, n_jobs: int | None = None) -> Backend:
@@ -66,18 +76,21 @@ class Kernels:
         return _leaf_sums(self, values, leaf, leaves)
 
     def total(self, *values: jax.Array) -> jax.Array:
-        """Sums over the last axis, the rows, of arrays of one shape; stacked.
+        """Sums over the last axis, the rows, of arrays of one shape; stacked."""
+        terms = (self.backend.partial_sums(value.reshape(-1, value.shape[-1])) for value in values)
+        return jnp.stack([self._add_terms(part).reshape(values[0].shape[:-1]) for part in terms])
 
-        Floats are added within blocks, which shards never cut, and the blocks' sums exactly.
-        """
-        block = BLOCK if values[0].shape[-1] % BLOCK == 0 else 1
-        blocks = jnp.stack([value.reshape(*value.shape[:-1], -1, block).sum(-1) for value in values])
-        in_one_leaf = jnp.zeros(blocks.shape[-1], jnp.int32)
-        return self.leaf_sums(blocks.reshape(-1, blocks.shape[-1]), in_one_leaf, 1).reshape(blocks.shape[:-1])
+    def moments(self, h: jax.Array, g: jax.Array) -> Moments:
+        """Of (channels, rows) h ≥ 0 and g, over all devices. Differentiable."""
+        return Moments(*self._add_terms(_moments(self, h, g)))
+
+    def _add_terms(self, terms: jax.Array) -> jax.Array:
+        in_one_leaf = jnp.zeros(terms.shape[-1], jnp.int32)
+        return self.leaf_sums(terms.reshape(-1, terms.shape[-1]), in_one_leaf, 1).reshape(terms.shape[:-1])
 
     def exact_total(self, values: jax.Array) -> jax.Array:
         """The sum of (rows,), rounded once: if it falls in every leaf, it does not rise here."""
-        return self.leaf_sums(values[None], jnp.zeros(len(values), jnp.int32), 1)[0, 0]
+        return self._add_terms(values)
 
     def row_index(self, rows: int) -> jax.Array:
         """The global index of each of this device's rows."""
@@ -99,6 +112,14 @@ def _leaf_sums(kernels: Kernels, values: jax.Array, leaf: jax.Array, leaves: int
 def _leaf_sums_jvp(kernels: Kernels, leaves: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     tangent = jax.ops.segment_sum(tangents[0].T, primals[1], leaves).T
     return _leaf_sums(kernels, *primals, leaves), kernels.psum(tangent)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _moments(kernels: Kernels, h: jax.Array, g: jax.Array) -> jax.Array:
+    return kernels.on_platform(lambda here, *args: here.backend.moments(*args), h, g)
+
+
+_moments.defjvp(lambda kernels, primals, tangents: jax.jvp(Xla().moments, primals, tangents))
 
 
 @functools.cache
@@ -123,6 +144,8 @@ def _works(name: str) -> bool:
         left = (codes[:, None] > 0) & (codes[:, None] <= np.arange(1, 7)[:, None]) & (codes[0] <= 1)
         np.testing.assert_array_equal(found, (left * g).sum(-1).ravel())
     except Exception as error:
-        warnings.warn(f"The {name} kernels do not work here, so a much slower plain JAX backend runs: {error}", stacklevel=2)
+        warnings.warn(
+            f"The {name} kernels do not work here, so a much slower plain JAX backend runs: {error}", stacklevel=2
+        )
         return False
     return True

@@ -27,8 +27,8 @@ def padded(size: int, smallest: int = BLOCK, steps: int = 8) -> int:
 
 
 def row_shape(features: int) -> tuple[int, int]:
-    """The groups and the width of `Binned.by_row`."""
-    return -(-features // GROUP), min(GROUP, -(-features // 4) * 4)
+    """The groups and the width of `Binned.by_row`. The width is a power of two, so no row straddles cache lines."""
+    return -(-features // GROUP), min(GROUP, max(4, 1 << (features - 1).bit_length()))
 
 
 @jax.tree_util.register_dataclass

@@ -78,6 +78,9 @@ class Backend(Protocol):
     def left_sums(self, binned: Binned, rows: Any, sums: jax.Array, siblings: Siblings) -> jax.Array:
         """Write the siblings' sums to their slots. Cells that belong to no feature may hold anything."""
 
+    def take(self, array: jax.Array, first: jax.Array, size: int) -> jax.Array:
+        """`array[first : first + size]`, of 32-bit elements. XLA's CPU loops turn scalar if such a slice is fused in."""
+
     def ordered_sums(self, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[Any, Any]:
         """For each cell, the sum of its feature's cells whose key is at most its own.
 
@@ -98,3 +101,9 @@ class Backend(Protocol):
         They are accurate enough that the first does not depend on the order of rows, but for a rare last bit.
         A value that is not finite spoils its own leaf only.
         """
+
+    def partial_sums(self, values: jax.Array) -> jax.Array:
+        """(columns, rows) -> (columns, terms) with the same totals, in as few terms as make `leaf_sums` quick."""
+
+    def moments(self, h: jax.Array, g: jax.Array) -> jax.Array:
+        """(5, channels, blocks) sums over each `BLOCK` rows: of h, |g|, g², |g| where h is 0, and rows where it is not."""

@@ -24,7 +24,11 @@ def derivatives(loss: Any, raw: Any, y: Any, **named: Any) -> tuple[jax.Array, j
     if not raw.ndim or raw.shape[:1] != y.shape[:1]:
         raise ValueError(f"raw and y must have one entry for each row, but have shapes {raw.shape} and {y.shape}.")
     params = dict(loss.params or {})
-    columns = {k: jnp.asarray(v) for k, v in named.items() if k not in params and jnp.shape(jnp.asarray(v))[:1] == raw.shape[:1]}
+    columns = {
+        k: jnp.asarray(v)
+        for k, v in named.items()
+        if k not in params and jnp.shape(jnp.asarray(v))[:1] == raw.shape[:1]
+    }
     shared = {**params, **{name: value for name, value in named.items() if name not in columns}}
 
     def of_row(score: jax.Array, target: jax.Array, own: dict[str, jax.Array]) -> jax.Array:

@@ -58,7 +58,9 @@ class Formula:
         jaxpr = jax.make_jaxpr(functools.partial(_evaluate, closed.jaxpr))(constants, *closed.in_avals).jaxpr
         fingerprint = _fingerprint(jaxpr)
         if differentiated and _has_custom_rule(fingerprint):  # a custom derivative is not part of the value's jaxpr
-            slope = jax.make_jaxpr(jax.grad(lambda *flat: _evaluate(jaxpr, *flat).sum(), 1))(constants, *closed.in_avals)
+            slope = jax.make_jaxpr(jax.grad(lambda *flat: _evaluate(jaxpr, *flat).sum(), 1))(
+                constants, *closed.in_avals
+            )
             fingerprint = fingerprint, _fingerprint([slope.jaxpr, slope.consts])
         return cls(constants, _Code(fingerprint, jaxpr), names, closed.out_avals[0].shape)
 
@@ -107,7 +109,11 @@ def _fingerprint(part: Any) -> Hashable:
         steps = tuple((s.primitive.name, atoms(s.invars), _fingerprint(_settings(s))) for s in jaxpr.eqns)
         return tuple(var.aval for var in made), steps, atoms(jaxpr.outvars)
     if isinstance(part, np.ndarray | jax.Array):
-        return (part.shape, part.dtype.str, np.asarray(part).tobytes()) if not isinstance(part, jax.core.Tracer) else object()
+        return (
+            (part.shape, part.dtype.str, np.asarray(part).tobytes())
+            if not isinstance(part, jax.core.Tracer)
+            else object()
+        )
     if isinstance(part, tuple | list):
         return tuple(map(_fingerprint, part))
     return part if isinstance(part, Hashable) else repr(part)

@@ -75,7 +75,9 @@ class Loss:
 def between(low: float, high: float = np.inf, **params: Any) -> dict[str, Any]:
     """The parameters of a built-in, once those that are not traced are known to lie strictly between the bounds."""
     for name, value in params.items():
-        if not isinstance(value, jax.core.Tracer) and not np.all((low < np.asarray(value)) & (np.asarray(value) < high)):
+        if not isinstance(value, jax.core.Tracer) and not np.all(
+            (low < np.asarray(value)) & (np.asarray(value) < high)
+        ):
             raise ValueError(f"{name} must be above {low} and below {high}, but is {value!r}.")
     return params
 

@@ -43,9 +43,13 @@ class Objective:
     n_outputs: int | None = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def bind(cls, loss: Loss, y: Any, weight: Any, extra: dict[str, Any], groups: Any, *, weighted: bool) -> "Objective":
+    def bind(
+        cls, loss: Loss, y: Any, weight: Any, extra: dict[str, Any], groups: Any, *, weighted: bool
+    ) -> "Objective":
         """Trace `loss` for these padded rows, and check that it is a loss."""
-        params = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else _as_array(x, weight.dtype), dict(loss.params or {}))
+        params = jax.tree.map(
+            lambda x: x if isinstance(x, jax.Array) else _as_array(x, weight.dtype), dict(loss.params or {})
+        )
         if loss.over == "group" and groups is None:
             raise ValueError("The loss is over groups, but the data set has none: pass dataset(..., groups=ids).")
         groups = {"row": None, "group": groups, "dataset": (np.arange(len(y), dtype=np.int32)[None],)}[loss.over]
@@ -122,7 +126,10 @@ class Objective:
         if not self.couples_rows or self.curvatures:
             return self.hessian_times(raw, self.along(output, jnp.ones_like(raw[0])))[output]
         place, signs = self.places(), self.signs()
-        classes = min(_PROBES if len(self.formulas) > 1 or len(self._buckets[0]) > 1 else 1, max(b.shape[1] for b in self._buckets))
+        classes = min(
+            _PROBES if len(self.formulas) > 1 or len(self._buckets[0]) > 1 else 1,
+            max(b.shape[1] for b in self._buckets),
+        )
 
         def add_class(index: Any, diagonal: jax.Array) -> jax.Array:
             probe = jnp.where(place % classes == index, signs, 0)
@@ -144,7 +151,9 @@ class Objective:
         """(rows,) each row's position in its group."""
         place = jnp.zeros(len(self.y), np.int32)
         for rows in self._buckets:
-            place = place.at[rows].set(jnp.arange(rows.shape[1], dtype=np.int32)[None], mode="drop", wrap_negative_indices=False)
+            place = place.at[rows].set(
+                jnp.arange(rows.shape[1], dtype=np.int32)[None], mode="drop", wrap_negative_indices=False
+            )
         return place
 
     def signs(self) -> jax.Array:
@@ -160,12 +169,16 @@ class Objective:
     def _sampled(self, by_row: jax.Array) -> jax.Array:
         return by_row if self.sample is None else by_row * self.sample.reshape(*[1] * (by_row.ndim - 1), -1)
 
-    def _each(self, formulas: tuple[Formula, ...], raw: jax.Array, transform: Callable, *, per_row: bool = True) -> jax.Array:
+    def _each(
+        self, formulas: tuple[Formula, ...], raw: jax.Array, transform: Callable, *, per_row: bool = True
+    ) -> jax.Array:
         """`transform(formula as a function of its score)` for every row or group, with rows along the last axis."""
         is_scalar = self.n_outputs is None
 
         def one(formula: Formula, score: jax.Array, y: jax.Array, named: dict[str, Any]) -> jax.Array:
-            result = transform(lambda x: formula(x, y, named={**self.params, **named}))(score[..., 0] if is_scalar else score)
+            result = transform(lambda x: formula(x, y, named={**self.params, **named}))(
+                score[..., 0] if is_scalar else score
+            )
             return result[..., None] if is_scalar and per_row else result
 
         if self.groups is None:
@@ -178,8 +191,14 @@ class Objective:
             where = (rows >= 0) & (self.weight[rows] > 0)
             # Padding repeats a real row of its group, so that what `where` leaves out is finite too.
             source = jnp.where(where, rows, jnp.take_along_axis(rows, where.argmax(1, keepdims=True), 1))
-            named = {"where": where, "weight": where * self.weight[rows], **{k: v[source] for k, v in self.extra.items()}}
-            results = jax.vmap(lambda *group, formula=formula: one(formula, *group))(raw.T[source], self.y[source], named)
+            named = {
+                "where": where,
+                "weight": where * self.weight[rows],
+                **{k: v[source] for k, v in self.extra.items()},
+            }
+            results = jax.vmap(lambda *group, formula=formula: one(formula, *group))(
+                raw.T[source], self.y[source], named
+            )
             if per_row:
                 by_row = by_row.at[jnp.where(where, rows, len(by_row))].set(results, mode="drop")
             else:

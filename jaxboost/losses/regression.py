@@ -44,7 +44,9 @@ def log_cosh() -> Loss:
 
 def quantile(alpha: Any = 0.5) -> Loss:
     """The pinball loss, whose minimiser is the `alpha` quantile."""
-    return Loss(lambda raw, y, alpha: jnp.maximum(alpha * (y - raw), (1 - alpha) * (raw - y)), between(0, 1, alpha=alpha))
+    return Loss(
+        lambda raw, y, alpha: jnp.maximum(alpha * (y - raw), (1 - alpha) * (raw - y)), between(0, 1, alpha=alpha)
+    )
 
 
 def expectile(alpha: Any = 0.5) -> Loss:
@@ -59,4 +61,6 @@ def mape() -> Loss:
 
 def squared_log_error() -> Loss:
     """`½(log(1 + prediction) − log(1 + y))²`. The raw score is the first logarithm, so no prediction leaves the domain."""
-    return Loss(lambda raw, y: (raw - jnp.log1p(y)) ** 2 / 2, inverse_link="expm1", domain=Domain(lambda y: y > -1, "y > -1"))
+    return Loss(
+        lambda raw, y: (raw - jnp.log1p(y)) ** 2 / 2, inverse_link="expm1", domain=Domain(lambda y: y > -1, "y > -1")
+    )

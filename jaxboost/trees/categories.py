@@ -11,8 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost.trees.fixed_point import UNIT
-
 if TYPE_CHECKING:
     from jaxboost.trees.split import Penalties
 
@@ -22,9 +20,9 @@ def keys(penalties: "Penalties", sums: jax.Array, total: jax.Array) -> jax.Array
 
     A category lighter than a leaf may be gets 0, so all such go one way, with those that the node has not seen.
     """
-    H, G = (sums[:, part].astype(np.float32) * UNIT for part in range(2))
+    H, G = (sums[:, part].astype(np.float32) for part in range(2))
     mean = total[:, 1].astype(np.float32) / jnp.maximum(total[:, 0], 1).astype(np.float32)
-    pull = (mean[:, None] * H - G) / (H + penalties.l2[:, None] + UNIT)
+    pull = (mean[:, None] * H - G) / (H + penalties.l2[:, None] + 1)
     is_heavy = sum(H / penalties.min_weight[:, None]) >= len(total)
     if len(total) > 1:  # one order must serve all channels: take that of the channel which differs most
         spread = penalties.emphasis * jnp.where(is_heavy[None], pull * pull * H, 0).sum(1)
@@ -49,4 +47,6 @@ def members(keys: jax.Array, cell: jax.Array, start: jax.Array, size: jax.Array,
 
 def pack(bits: jax.Array) -> jax.Array:
     """(sets, 32·words) bool -> (sets, words) uint32."""
-    return (bits.reshape(len(bits), -1, 32).astype(np.uint32) << np.arange(32, dtype=np.uint32)[None, None]).sum(-1, np.uint32)
+    return (bits.reshape(len(bits), -1, 32).astype(np.uint32) << np.arange(32, dtype=np.uint32)[None, None]).sum(
+        -1, np.uint32
+    )

@@ -33,7 +33,9 @@ class Constraints:
             if sign and column.kind == "category":
                 raise ValueError(f"Column {label!r} is categorical, so it has no order for monotone_constraints.")
         if config.interaction_constraints:
-            sets = tuple(tuple(position(names, f, "interaction_constraints") for f in s) for s in config.interaction_constraints)
+            sets = tuple(
+                tuple(position(names, f, "interaction_constraints") for f in s) for s in config.interaction_constraints
+            )
         return cls(tuple(map(int, signs)) if signs and any(signs) else (), sets)
 
     def membership(self, features: int) -> np.ndarray:
@@ -52,7 +54,9 @@ def child_bounds(bounds: jax.Array, values: jax.Array, sign: jax.Array) -> jax.A
     low, high = bounds.T
     middle = jnp.clip(values.mean(0), low, high)
     is_above = (sign * jnp.array([-1, 1]))[:, None]
-    return jnp.stack([jnp.where(is_above > 0, middle[None], low[None]), jnp.where(is_above < 0, middle[None], high[None])], -1)
+    return jnp.stack(
+        [jnp.where(is_above > 0, middle[None], low[None]), jnp.where(is_above < 0, middle[None], high[None])], -1
+    )
 
 
 def make_monotone(values: jax.Array, weights: jax.Array, splits: Splits, signs: tuple[int, ...]) -> jax.Array:

@@ -4,18 +4,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-UNIT = 2.0**-30  # what one integer stands for, as a share of the scale
 _COARSE = 256  # values of fewer units than this are rounded at random, so that many small ones still add up
 
 
-def scale_above(total: jax.Array) -> jax.Array:
-    """The power of two at or above Σ|value|. It keeps round values round: h = 1 must count as exactly one row."""
-    exponent = jnp.frexp(total * (1 - 2.0**-20))[1]
-    return jnp.ldexp(jnp.ones_like(total), jnp.maximum(exponent, np.finfo(total.dtype).minexp + 32))
+def unit_for(total: jax.Array) -> jax.Array:
+    """The least power of two of which Σ|value| is at most 2^30. With any other unit, h = 1 would round both ways."""
+    exponent = jnp.frexp(total * (1 - 2.0**-20))[1] - 30
+    return jnp.ldexp(jnp.ones_like(total), jnp.maximum(exponent, np.finfo(total.dtype).minexp + 2))
 
 
-def quantize(values: jax.Array, scale: jax.Array, noise: jax.Array) -> jax.Array:
-    """(channels, rows) floats -> int32, of which no subset's sum overflows. `noise` is (rows,), uniform in [0, 1)."""
-    units = values * (1 / (scale * UNIT))[:, None]
-    whole = jnp.floor(units)
-    return whole.astype(np.int32) + (units - whole > jnp.where(abs(units) < _COARSE, noise[None], 0.5))
+def quantize(values: jax.Array, unit: jax.Array, key: jax.Array, row: jax.Array) -> jax.Array:
+    """(channels, rows) floats -> int32, of which no subset's sum overflows. `row` is each row's global index."""
+    noise = ((key + row.astype(np.uint32) * np.uint32(0x9E3779B9)) >> 8).astype(np.int32).astype(
+        values.dtype
+    ) * 2.0**-24
+    units = values * (1 / unit)[:, None]
+    return jnp.round(units + jnp.where(abs(units) < _COARSE, noise[None] - 0.5, 0)).astype(np.int32)

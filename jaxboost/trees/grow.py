@@ -71,11 +71,17 @@ class Growth(NamedTuple):
 
 
 def grow(
-    kernels: Kernels, limits: Limits, binned: Binned, h: jax.Array, g: jax.Array, penalties: Penalties, features: jax.Array
+    kernels: Kernels,
+    limits: Limits,
+    binned: Binned,
+    h: jax.Array,
+    g: jax.Array,
+    penalties: Penalties,
+    features: jax.Array,
 ) -> tuple[Splits, jax.Array, jax.Array]:
     """The splits stacked over depth, their gains, and the leaf of each row.
 
-    h and g are (channels, rows) in fixed point, `penalties` are in shares, and `features` is (depth, features) bool.
+    h and g are (channels, rows) in fixed point, as are `penalties`, and `features` is (depth, features) bool.
     """
     backend, layout, width = kernels.backend, binned.layout, limits.width
     follows_live_nodes = backend.loops_are_cheap and kernels.axis is None
@@ -92,11 +98,14 @@ def grow(
 
         def search(first: Any, size: int) -> Choice:
             nodes = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, size), state.nodes)
+            totals, bounds = jax.tree.map(
+                lambda x: backend.take(x, jnp.int32(first), size), (state.nodes.totals, state.nodes.bounds)
+            )
             allowed = jnp.broadcast_to(features[depth], (size, len(layout.categorical)))
             if limits.constraints.sets:
                 allowed &= allowed_features(limits.constraints.membership(allowed.shape[1]), *nodes[-2:])
-            own = kernels.psum(lax.dynamic_slice_in_dim(sums, first_slot + first, size))
-            return choose(backend, layout, penalties, own, nodes.totals, nodes.bounds, sign_of_cell, allowed)
+            own = kernels.psum(backend.take(sums, first_slot + jnp.int32(first), size))
+            return choose(backend, layout, penalties, own, totals, bounds, sign_of_cell, allowed)
 
         batch = _batch(layout, len(h), width) if follows_live_nodes else reach
         choice = _in_batches(search, state.count, batch, reach, _no_choice(layout, len(h), width))
@@ -143,7 +152,14 @@ def _batch(layout: Layout, channels: int, width: int) -> int:
 
 def _no_choice(layout: Layout, channels: int, width: int) -> Choice:
     index, sums = jnp.zeros(width, np.int32), jnp.zeros((width, channels, 2), np.int32)
-    return Choice(jnp.zeros(width, np.float32), sums, index, index, index > 0, jnp.zeros((width, layout.category_words), np.uint32))
+    return Choice(
+        jnp.zeros(width, np.float32),
+        sums,
+        index,
+        index,
+        index > 0,
+        jnp.zeros((width, layout.category_words), np.uint32),
+    )
 
 
 def _in_batches(search: Any, count: jax.Array, batch: int, reach: int, choice: Choice) -> Choice:
@@ -151,12 +167,16 @@ def _in_batches(search: Any, count: jax.Array, batch: int, reach: int, choice: C
 
     def one_batch(index: Any, choice: Choice) -> Choice:
         found = search(index * batch, batch)
-        return jax.tree.map(lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, index * batch, 0), choice, found)
+        return jax.tree.map(
+            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, index * batch, 0), choice, found
+        )
 
     return one_batch(0, choice) if batch == reach else lax.fori_loop(0, (count + batch - 1) // batch, one_batch, choice)
 
 
-def _split(limits: Limits, penalties: Penalties, state: Growth, choice: Choice, first_slot: jax.Array) -> tuple[Growth, tuple]:
+def _split(
+    limits: Limits, penalties: Penalties, state: Growth, choice: Choice, first_slot: jax.Array
+) -> tuple[Growth, tuple]:
     """Take the splits that gain, and make their sides the next level's nodes. Returns the splits, gains, priorities."""
     index, nodes, best = jnp.arange(limits.width, dtype=np.int32), state.nodes, state.best_priorities
     gains = (choice.gain > 0) & (index < state.count)

@@ -32,7 +32,9 @@ def first_places(chosen: jax.Array) -> jax.Array:
     return jnp.zeros_like(index).at[place].set(index, mode="drop")
 
 
-def prune(splits: Splits, gain: jax.Array, priorities: jax.Array, grown: int, kept: int) -> tuple[Splits, jax.Array, jax.Array]:
+def prune(
+    splits: Splits, gain: jax.Array, priorities: jax.Array, grown: int, kept: int
+) -> tuple[Splits, jax.Array, jax.Array]:
     """Keep `kept` leaves. Returns the splits and their gains, and the new number of each of the `grown` leaves."""
     keep = among_best(jnp.zeros(kept - 1, np.float32), priorities.ravel())[1].reshape(priorities.shape)
     new_leaf = jnp.cumsum(keep.ravel(), dtype=np.int32).reshape(keep.shape)
@@ -42,7 +44,9 @@ def prune(splits: Splits, gain: jax.Array, priorities: jax.Array, grown: int, ke
         left = number[splits.leaves[:, 0]]
         right = jnp.where(keep, new_leaf, left)
         order = first_places(keep)
-        kept = Splits(keep.sum(dtype=np.int32), jnp.stack([left, right], 1)[order], *(part[order] for part in splits[2:]))
+        kept = Splits(
+            keep.sum(dtype=np.int32), jnp.stack([left, right], 1)[order], *(part[order] for part in splits[2:])
+        )
         return write(number, splits, splits.leaves[:, 1], right), (kept, gain[order])
 
     number, (splits, gain) = lax.scan(renumber, jnp.zeros(grown, np.int32), (splits, gain, keep, new_leaf))

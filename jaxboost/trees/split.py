@@ -1,7 +1,7 @@
 """The value of a leaf, the gain of a split, and the best split of each node.
 
-Sums arrive as integers, (channels, 2) for one node, and are scored as shares of their fixed-point scales, so that
-float32 serves whatever the units of the loss. `Penalties.in_shares` carries the penalties over.
+Sums arrive as integers, (channels, 2) for one node, and are scored in those units, so that
+float32 serves whatever the units of the loss. `Penalties.in_units` carries the penalties over.
 """
 
 import functools
@@ -14,7 +14,6 @@ import numpy as np
 from jaxboost.kernels.layout import Layout
 from jaxboost.kernels.ops import Backend
 from jaxboost.trees import categories
-from jaxboost.trees.fixed_point import UNIT
 
 _ROUNDING = 1e-11  # gains below this share of the node's own score are float32 noise
 
@@ -38,13 +37,15 @@ class Penalties(NamedTuple):
     noise: jax.Array
     emphasis: jax.Array
 
-    def in_shares(self, h_scale: jax.Array, g_scale: jax.Array) -> tuple["Penalties", jax.Array]:
-        """The same penalties for sums divided by their scales, and the size of a gain of 1 in those terms."""
-        worth = g_scale * (g_scale / h_scale)
+    def in_units(self, h_unit: jax.Array, g_unit: jax.Array) -> tuple["Penalties", jax.Array]:
+        """The same penalties for sums in fixed point, and the size of a gain of 1 in those terms."""
+        worth = g_unit * (g_unit / h_unit)
         unit = (self.emphasis * worth).max()
-        least = jnp.maximum(self.min_weight / h_scale, UNIT / 2)  # a child is never empty
-        shares = self.l2 / h_scale, self.l1 / g_scale, least, self.per_leaf / unit, self.noise / worth
-        return Penalties(*(jnp.minimum(x, 1e30).astype(np.float32) for x in (*shares, self.emphasis * worth / unit))), unit
+        least = jnp.maximum(self.min_weight / h_unit, 0.5)  # a child is never empty
+        scaled = self.l2 / h_unit, self.l1 / g_unit, least, self.per_leaf / unit, self.noise / worth
+        return Penalties(
+            *(jnp.minimum(x, 1e30).astype(np.float32) for x in (*scaled, self.emphasis * worth / unit))
+        ), unit
 
 
 class Choice(NamedTuple):
@@ -60,38 +61,58 @@ class Choice(NamedTuple):
 
 def leaf_value(G: jax.Array, H: jax.Array, l2: jax.Array, l1: jax.Array) -> jax.Array:
     """The w that minimises `G·w + ½(H + λ)w² + α|w|`, which is `−G/(H + λ)` when α is 0."""
-    return (jnp.clip(G, -l1, l1) - G) / (H + l2 + np.finfo(H.dtype).tiny)
+    return (_held(G, l1) - G) / (H + l2 + np.finfo(H.dtype).tiny)
 
 
 def node_values(sums: jax.Array, bounds: jax.Array | None, penalties: Penalties) -> jax.Array:
     """(channels,) leaf values for one node's sums, within (channels, 2) bounds."""
-    H, G = sums.T.astype(np.float32) * UNIT
+    H, G = sums.T.astype(np.float32)
     values = leaf_value(G, H, penalties.l2, penalties.l1)
     return values if bounds is None else jnp.clip(values, *bounds.T)
 
 
-def gains(penalties: Penalties, left: jax.Array, total: jax.Array, bounds: jax.Array | None, sign: jax.Array | None) -> jax.Array:
+def gains(
+    penalties: Penalties, left: jax.Array, total: jax.Array, bounds: jax.Array | None, sign: jax.Array | None
+) -> jax.Array:
     """The gain of each candidate of one node, from (channels, 2, cells) left sums; 0 if it is not allowed.
 
     Without α and bounds this is `½[G_L²/(H_L+λ) + G_R²/(H_R+λ) − G²/(H+λ)] − γ`. That form cancels in float32 when the
     children are alike, so each child's term is taken as its own fall in the objective from the parent's value w.
     """
-    gain, allowed, weights = -penalties.per_leaf, True, [0.0, 0.0]
+    gain, allowed, weights = -penalties.per_leaf, True, []
     for channel, w in enumerate(node_values(total, bounds, penalties)):
-        l2, l1, falls, values = penalties.l2[channel], penalties.l1[channel], [], []
-        h_left, g_left = left[channel]
-        for side, sums in enumerate([(h_left, g_left), (total[channel, 0] - h_left, total[channel, 1] - g_left)]):
-            H, G = (part.astype(np.float32) * UNIT for part in sums)
-            value = leaf_value(G, H, l2, l1)
-            value = value if bounds is None else jnp.clip(value, *bounds[channel])
-            falls.append((w - value) * (G + (H + l2) * (w + value) / 2) + l1 * (abs(w) - abs(value)))
-            values.append(value)
-            weights[side] += H * (1 / penalties.min_weight[channel])
-        # Two leaves pay the penalties of w where one did.
-        extra = l2 * w * w / 2 + l1 * abs(w) + _ROUNDING * w * w * total[channel, 0] * UNIT
-        gain += penalties.emphasis[channel] * ((falls[0] + falls[1]) - extra)
-        allowed &= sign is None or sign * (values[1] - values[0]) >= 0
-    return jnp.where(allowed & (jnp.minimum(*weights) >= len(total)) & (gain > 0), gain, 0)
+        l2, l1 = penalties.l2[channel], penalties.l1[channel]
+        sides = [
+            (part.astype(np.float32), (whole - part).astype(np.float32))
+            for part, whole in zip(left[channel], total[channel], strict=True)
+        ]
+        falls = [_excess(w, G, H, l2, l1) for H, G in zip(*sides, strict=True)]
+        if bounds is not None:
+            values = [jnp.clip(leaf_value(G, H, l2, l1), *bounds[channel]) for H, G in zip(*sides, strict=True)]
+            falls = [
+                fall - _excess(v, G, H, l2, l1) - l1 * abs(v)
+                for fall, v, H, G in zip(falls, values, *sides, strict=True)
+            ]
+            allowed &= sign is None or sign * (values[1] - values[0]) >= 0
+        # Two leaves pay λ on w where one did, and `_excess` leaves out α|w| for each.
+        own = l2 * w * w / 2 - l1 * abs(w) + _ROUNDING * w * w * total[channel, 0]
+        gain += penalties.emphasis[channel] * ((falls[0] + falls[1]) - own)
+        weights.append([H * (1 / penalties.min_weight[channel]) for H in sides[0]])
+    for side in zip(*weights, strict=True):
+        allowed &= sum(side[1:], side[0]) >= len(total)
+    return jnp.where(allowed & (gain > 0), gain, 0)
+
+
+def _excess(w: jax.Array, G: jax.Array, H: jax.Array, l2: jax.Array, l1: jax.Array) -> jax.Array:
+    """How far a leaf's objective at w lies above its minimum, less α|w|."""
+    held = _held(G, l1)
+    return ((H + l2) * w + (G - held)) ** 2 / (2 * (H + l2)) + w * held
+
+
+def _held(G: jax.Array, l1: jax.Array) -> jax.Array:
+    """The part of G that α cancels. `jnp.clip` would spend most of its time on passing NaN through."""
+    below = jnp.where(l1 > G, G, l1)
+    return jnp.where(below > -l1, below, -l1)
 
 
 def choose(
@@ -131,7 +152,9 @@ def choose(
     has_missing, sets = (known != totals).any((1, 2)), jnp.zeros((len(sums), 0), np.uint32)
     if categorical.size:
         chosen = cell >= border
-        members = jax.vmap(categories.members, (0, 0, 0, 0, None))(keys, cell - border, start - border, size, layout.category_words)
+        members = jax.vmap(categories.members, (0, 0, 0, 0, None))(
+            keys, cell - border, start - border, size, layout.category_words
+        )
         sets = jnp.where(chosen[:, None], categories.pack(members[:, 1:]), 0)
         left = jnp.where(chosen[:, None, None], ordered[nodes, ..., cell - border], left)
         last_left, missing_left = jnp.where(chosen, -1, last_left), jnp.where(chosen, members[:, 0], missing_left)

@@ -93,7 +93,11 @@ def mixture(f, y, mix, alpha, width):
 def test_generated_losses_train(seed):
     rng = np.random.default_rng(seed)
     mix = rng.exponential(size=5) * (rng.random(5) < 0.3) + np.eye(5)[seed % 5]
-    params = {"mix": mix * 10 ** rng.uniform(-4, 4), "alpha": rng.uniform(0.05, 0.95), "width": 10 ** rng.uniform(-0.5, 1)}
+    params = {
+        "mix": mix * 10 ** rng.uniform(-4, 4),
+        "alpha": rng.uniform(0.05, 0.95),
+        "width": 10 ** rng.uniform(-0.5, 1),
+    }
     X, y = table(seed)
     y = y + 30 * rng.normal()
     model = jb.fit(jb.Loss(mixture, params), jb.dataset(X, y), jb.Config(learning_rate=rng.choice([0.1, 1.0])))

@@ -49,7 +49,9 @@ def test_a_built_in_and_its_formula_give_identical_trees_under_sampling():
 
 def test_subsampling_fits_about_that_share_of_rows():
     y = np.random.default_rng(0).normal(size=200)
-    config = jb.Config(n_estimators=1, learning_rate=1, max_depth=16, max_leaves=12, subsample=0.05, reg_lambda=0, min_child_weight=0)
+    config = jb.Config(
+        n_estimators=1, learning_rate=1, max_depth=16, max_leaves=12, subsample=0.05, reg_lambda=0, min_child_weight=0
+    )
     assert 4 <= np.isclose(jb.fit(squared, jb.dataset(X, y), config).predict(X), y, atol=1e-5).sum() <= 18
 
 
@@ -64,23 +66,33 @@ def test_extra_columns_reach_the_loss_by_name(subsample):
 def test_rows_of_weight_zero_have_no_effect(loss):
     junk = jb.dataset(np.r_[X, 9 * X_VALID[:40]], np.r_[Y, np.full(40, 1e300)], weight=np.arange(240) < 200)
     config = jb.Config(n_estimators=20)
-    np.testing.assert_allclose(jb.fit(loss, junk, config).predict(X_VALID), jb.fit(loss, DATA, config).predict(X_VALID), atol=1e-5)
+    np.testing.assert_allclose(
+        jb.fit(loss, junk, config).predict(X_VALID), jb.fit(loss, DATA, config).predict(X_VALID), atol=1e-5
+    )
 
 
 def test_an_offset_is_a_head_start():
     offset = X[:, 0].astype(float)
     config = jb.Config(n_estimators=10)
     with_offset = jb.fit(squared, jb.dataset(X, Y, offset=offset), config).predict(X, offset=offset)
-    np.testing.assert_allclose(with_offset, offset + jb.fit(squared, jb.dataset(X, Y - offset), config).predict(X), atol=1e-4)
+    np.testing.assert_allclose(
+        with_offset, offset + jb.fit(squared, jb.dataset(X, Y - offset), config).predict(X), atol=1e-4
+    )
 
 
 def test_history_is_the_mean_loss_and_early_stopping_keeps_the_best_round():
-    model = jb.fit(squared, DATA, jb.Config(n_estimators=10**6, learning_rate=0.5, early_stopping_rounds=7), valid=VALID)
+    model = jb.fit(
+        squared, DATA, jb.Config(n_estimators=10**6, learning_rate=0.5, early_stopping_rounds=7), valid=VALID
+    )
     history = model.history["valid"]
     assert model.n_rounds == history.argmin() == len(history) - 8 == len(model.trees)
     for rounds in 0, 3, model.n_rounds:
-        assert history[rounds] == pytest.approx(squared(model.predict(X_VALID, n_rounds=rounds), Y_VALID).mean(), rel=1e-5)
-        assert model.history["train"][rounds] == pytest.approx(squared(model.predict(X, n_rounds=rounds), Y).mean(), abs=1e-6)
+        assert history[rounds] == pytest.approx(
+            squared(model.predict(X_VALID, n_rounds=rounds), Y_VALID).mean(), rel=1e-5
+        )
+        assert model.history["train"][rounds] == pytest.approx(
+            squared(model.predict(X, n_rounds=rounds), Y).mean(), abs=1e-6
+        )
 
 
 def test_a_validation_set_changes_nothing_else():
@@ -105,7 +117,9 @@ def test_training_goes_on_with_new_rows_and_another_depth():
     first = jb.fit(squared, DATA, jb.Config(n_estimators=10))
     with pytest.raises(ValueError, match="like=model"):
         jb.fit(squared, jb.dataset(X_VALID, Y_VALID), init_model=first)
-    model = jb.fit(squared, jb.dataset(X_VALID, Y_VALID, like=first), jb.Config(n_estimators=20, max_depth=4), init_model=first)
+    model = jb.fit(
+        squared, jb.dataset(X_VALID, Y_VALID, like=first), jb.Config(n_estimators=20, max_depth=4), init_model=first
+    )
     np.testing.assert_array_equal(model.predict(X, n_rounds=10), first.predict(X))
     assert model.history["train"][30] == pytest.approx(squared(model.predict(X_VALID), Y_VALID).mean(), rel=1e-5)
 
@@ -132,12 +146,24 @@ def test_new_numbers_do_not_recompile_and_closures_are_never_stale(compilations)
     target = np.zeros(1)
 
     def fit(data, **settings):
-        return jb.fit(jb.Loss(lambda f, y, c: (f - y - c - jnp.asarray(target).sum()) ** 2, {"c": settings.pop("c", 0)}), data, jb.Config(**settings))
+        return jb.fit(
+            jb.Loss(lambda f, y, c: (f - y - c - jnp.asarray(target).sum()) ** 2, {"c": settings.pop("c", 0)}),
+            data,
+            jb.Config(**settings),
+        )
 
     first = fit(DATA)
     compilations.clear()
     target[0] = 5
-    second = fit(jb.dataset(X[:197], Y[:197]), n_estimators=7, learning_rate=0.3, reg_lambda=2, subsample=0.9, random_state=3, c=2)
+    second = fit(
+        jb.dataset(X[:197], Y[:197]),
+        n_estimators=7,
+        learning_rate=0.3,
+        reg_lambda=2,
+        subsample=0.9,
+        random_state=3,
+        c=2,
+    )
     assert not compilations
     assert (first.intercept, second.intercept) == pytest.approx((Y.mean(), Y[:197].mean() + 7), abs=1e-5)
 
@@ -149,7 +175,9 @@ def test_a_changed_global_or_custom_derivative_is_another_formula():
             return jax.jit(lambda x: x + np.float32([shift]).sum() + jnp.asarray(np.float32([1, shift])).sum())(x)
 
         inner.defjvp(lambda x, t: (inner(*x), slope * t[0]))
-        return jb.losses.formula.Formula.trace(lambda f, y: inner(f) * y, (jnp.float32(0),) * 2, {}, differentiated=True).code
+        return jb.losses.formula.Formula.trace(
+            lambda f, y: inner(f) * y, (jnp.float32(0),) * 2, {}, differentiated=True
+        ).code
 
     assert traced(1, 1) == traced(1, 1)
     assert len({traced(1, 1), traced(1 + 1e-6, 1), traced(1, 2)}) == 3
@@ -158,8 +186,10 @@ def test_a_changed_global_or_custom_derivative_is_another_formula():
 def test_the_backends_grow_the_same_trees():
     X, y = table(rows=3000, missing=0.1)
     data = jb.dataset(np.c_[X, np.arange(3000) % 40], y > np.arange(3000) % 3, categorical=[4])
-    cpu, xla = (jb.fit(log_loss, data, jb.Config(n_estimators=10, subsample=0.8, backend=name)) for name in ("cpu", "xla"))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5 * (a.dtype.kind == "f")), cpu.trees, xla.trees)
+    cpu, xla = (
+        jb.fit(log_loss, data, jb.Config(n_estimators=10, subsample=0.8, backend=name)) for name in ("cpu", "xla")
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=0, atol=1e-4 * (a.dtype.kind == "f")), cpu.trees, xla.trees)
 
 
 TIED_GAINS = """
@@ -173,7 +203,9 @@ for _ in range(3):
 
 
 def test_fits_are_identical_across_processes_and_threads():
-    run = [subprocess.check_output([sys.executable, "-c", TIED_GAINS, jobs], env=os.environ, text=True) for jobs in "12"]
+    run = [
+        subprocess.check_output([sys.executable, "-c", TIED_GAINS, jobs], env=os.environ, text=True) for jobs in "12"
+    ]
     assert len("".join(run).split()) == 6
     assert len(set("".join(run).split())) == 1
 

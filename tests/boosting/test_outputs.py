@@ -41,7 +41,9 @@ def test_classes_are_learned_on_a_sketch_and_with_a_tree_each(classes, strategy)
     model = jb.fit(jb.Loss(cross_entropy, n_outputs=classes, inverse_link="softmax"), data, config, valid=data)
     assert_never_rises(model)
     assert (model.predict(X).argmax(1) == labels).mean() > 0.98
-    assert model.history["valid"][-1] == pytest.approx(-np.log(model.predict(X)[np.arange(1000), labels]).mean(), abs=1e-4)
+    assert model.history["valid"][-1] == pytest.approx(
+        -np.log(model.predict(X)[np.arange(1000), labels]).mean(), abs=1e-4
+    )
 
 
 def test_outputs_on_very_different_scales_are_all_learned():
@@ -54,7 +56,9 @@ def test_outputs_on_very_different_scales_are_all_learned():
 def test_an_indefinite_hessian_trains_a_mean_and_a_scale():
     x = np.repeat([0, 1], 100)
     y = np.random.default_rng(0).normal(1000 + 300 * x, 5 + 45 * x)
-    scores, model = by_group(jb.Loss(lambda f, y: f[1] + ((y - f[0]) / jnp.exp(f[1])) ** 2 / 2, n_outputs=2), x, y, CONVERGED)
+    scores, model = by_group(
+        jb.Loss(lambda f, y: f[1] + ((y - f[0]) / jnp.exp(f[1])) ** 2 / 2, n_outputs=2), x, y, CONVERGED
+    )
     assert_never_rises(model)
     np.testing.assert_allclose(model.intercept, [y.mean(), np.log(y.std())], rtol=1e-4)
     np.testing.assert_allclose(scores, [[part.mean(), np.log(part.std())] for part in y.reshape(2, 100)], rtol=1e-3)

@@ -32,7 +32,9 @@ def test_jit_from_raw_arrays_equals_the_eager_fit_with_early_stopping():
 
 
 def test_step_is_a_scan_body():
-    _, (trees, info) = lax.scan(lambda state, _: jb.step(squared, DATA, SMALL, state), jb.init(squared, DATA, SMALL), length=8)
+    _, (trees, info) = lax.scan(
+        lambda state, _: jb.step(squared, DATA, SMALL, state), jb.init(squared, DATA, SMALL), length=8
+    )
     model = jb.fit(squared, DATA, SMALL)
     np.testing.assert_allclose(trees.values, model.trees.values, atol=1e-6)
     np.testing.assert_allclose(info["train"], model.history["train"][1:], rtol=1e-6)
@@ -68,16 +70,29 @@ def normal(raw, y, c, a):
 
 @pytest.mark.parametrize(
     ("fn", "outputs", "settings", "rule"),
-    [(scaled_poisson, None, {"subsample": 0.8}, 0), (smooth_absolute, None, {}, 1), (normal, 2, {"reg_lambda": 2.0}, 0)],
+    [
+        (scaled_poisson, None, {"subsample": 0.8}, 0),
+        (smooth_absolute, None, {}, 1),
+        (normal, 2, {"reg_lambda": 2.0}, 0),
+    ],
 )
 def test_derivatives_match_finite_differences(fn, outputs, settings, rule):
     rng = np.random.default_rng(0)
-    point = {"rate": 0.3, "c": 1.1, "weight": rng.uniform(1, 2, 200), "y": np.exp(Y / 3), "offset": Y / 20, "a": rng.uniform(0.9, 1.1, 200)}
+    point = {
+        "rate": 0.3,
+        "c": 1.1,
+        "weight": rng.uniform(1, 2, 200),
+        "y": np.exp(Y / 3),
+        "offset": Y / 20,
+        "a": rng.uniform(0.9, 1.1, 200),
+    }
     point |= {"reg_lambda": settings["reg_lambda"]} if "reg_lambda" in settings else {}
 
     def outcome(at):
         data = dataclasses.replace(DATA, y=at["y"], weight=at["weight"], offset=at["offset"], extra={"a": at["a"]})
-        config = dataclasses.replace(SMALL, **{**settings, "learning_rate": at["rate"], "reg_lambda": at.get("reg_lambda")})
+        config = dataclasses.replace(
+            SMALL, **{**settings, "learning_rate": at["rate"], "reg_lambda": at.get("reg_lambda")}
+        )
         model = jb.fit(jb.Loss(fn, {"c": at["c"]}, n_outputs=outputs), data, config)
         return (model.predict_raw(X_VALID) ** 2).mean() + model.history["train"][-1], model.rule
 
@@ -94,7 +109,9 @@ def test_derivatives_match_finite_differences(fn, outputs, settings, rule):
 def test_a_kinked_loss_has_the_derivative_of_the_quantile_that_it_estimates():
     y = np.linspace(0, 10, 200)
     data = jb.dataset(np.zeros((200, 1)), y)
-    value, slope = jax.jvp(lambda alpha: jb.fit(jb.losses.quantile(alpha), data, SMALL).predict(np.zeros((1, 1)))[0], (0.45,), (1.0,))
+    value, slope = jax.jvp(
+        lambda alpha: jb.fit(jb.losses.quantile(alpha), data, SMALL).predict(np.zeros((1, 1)))[0], (0.45,), (1.0,)
+    )
     assert (value, slope) == pytest.approx((4.5, 10), rel=0.05)
 
 

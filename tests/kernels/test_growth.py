@@ -66,7 +66,9 @@ def test_splits_and_sums_match_numpy(backend, rows, features, most, channels):
         sums = backend.left_sums(binned, state, sums, Siblings(*map(jnp.int32, (1, [[0, 0]], [-1], 0))))
         for splits, parents, first in zip(levels, ([0, 0], [5, 4]), (4, 0), strict=True):
             state = backend.split(binned, state, splits)
-            sums = backend.left_sums(binned, state, sums, Siblings(splits.count, splits.leaves, jnp.int32(parents), jnp.int32(first)))
+            sums = backend.left_sums(
+                binned, state, sums, Siblings(splits.count, splits.leaves, jnp.int32(parents), jnp.int32(first))
+            )
         return sums, backend.leaf_of_row(state, jnp.int32(4))
 
     sums, found = map(np.asarray, run(binned, stats, levels))

@@ -21,7 +21,9 @@ def test_a_tree_equals_the_naive_one(backend, seed):
     X, y = table(seed, missing=0.1)
     rng = np.random.default_rng(seed)
     weight, (l2, l1, gamma, least) = rng.uniform(0.5, 2, len(y)), rng.exponential(2, 4) * (rng.random(4) < 0.7)
-    model = one_tree(X, y, weight, backend=backend, reg_lambda=l2, reg_alpha=l1, leaf_penalty=gamma, min_child_weight=least)
+    model = one_tree(
+        X, y, weight, backend=backend, reg_lambda=l2, reg_alpha=l1, leaf_penalty=gamma, min_child_weight=least
+    )
     values, wanted = naive.grow(X, -weight * y, weight, 4, l2, l1, gamma, least)
     np.testing.assert_allclose(model.predict(X), values, atol=1e-5)
     np.testing.assert_allclose(gains(model.trees[0]), wanted, rtol=1e-3, atol=1e-5)
@@ -64,7 +66,9 @@ def test_thousands_of_categories_are_used_for_signal_and_not_for_noise():
 def test_newton_matches_xgboost_exact(loss, objective):
     X, y = table(3, rows=400, missing=0.05)
     y = y if loss is squared else 1 / (1 + np.exp(-y))
-    config = jb.Config(n_estimators=15, max_depth=4, method="newton", reg_lambda=2, reg_alpha=0.1, min_child_weight=3, intercept=0.0)
+    config = jb.Config(
+        n_estimators=15, max_depth=4, method="newton", reg_lambda=2, reg_alpha=0.1, min_child_weight=3, intercept=0.0
+    )
     ours = jb.fit(loss, jb.dataset(X, y, max_bins=None), config)
     settings = {"max_depth": 4, "eta": 0.1, "lambda": 2, "alpha": 0.1, "min_child_weight": 3}
     data = xgboost.DMatrix(X, y, base_margin=np.zeros(len(y)))
@@ -102,7 +106,10 @@ def test_small_differences_are_found_beside_a_large_one():
     np.testing.assert_allclose(by_group(squared, x, y, ONE_STEP)[0], np.unique(y), atol=2e-3)
 
 
-@pytest.mark.parametrize("column", [1_700_000_000.0 + np.arange(2), 2**60 + np.arange(2), np.array([1e300, np.inf]), np.array([-np.inf, np.nan])])
+@pytest.mark.parametrize(
+    "column",
+    [1_700_000_000.0 + np.arange(2), 2**60 + np.arange(2), np.array([1e300, np.inf]), np.array([-np.inf, np.nan])],
+)
 def test_columns_keep_their_distinctions(column):
     X = np.repeat(column, 5)[:, None]
     y = np.repeat([1.0, 3.0], 5)
@@ -112,7 +119,9 @@ def test_columns_keep_their_distinctions(column):
 @pytest.mark.parametrize("loss", [squared, absolute])
 def test_monotone_constraints_hold_exactly(loss):
     X, y = table(5)
-    model = jb.fit(loss, jb.dataset(X, y), jb.Config(max_depth=4, learning_rate=0.3, monotone_constraints={0: 1, 3: -1}))
+    model = jb.fit(
+        loss, jb.dataset(X, y), jb.Config(max_depth=4, learning_rate=0.3, monotone_constraints={0: 1, 3: -1})
+    )
     for feature, sign in (0, 1), (3, -1):
         swept = np.repeat(X[:50, None], 100, 1)
         swept[..., feature] = np.linspace(-3, 3, 100)
@@ -122,13 +131,17 @@ def test_monotone_constraints_hold_exactly(loss):
 
 def test_interaction_constraints_hold_on_every_path():
     X, y = table(6)
-    model = jb.fit(squared, jb.dataset(X, y), jb.Config(n_estimators=30, max_depth=4, interaction_constraints=[[0, 1], [1, 2]]))
+    model = jb.fit(
+        squared, jb.dataset(X, y), jb.Config(n_estimators=30, max_depth=4, interaction_constraints=[[0, 1], [1, 2]])
+    )
 
     def paths(tree, depth=0, node=0, above=frozenset()):
         if node < 0 or tree.levels[depth].feature[node] < 0:
             return {above}
         level = tree.levels[depth]
-        return set().union(*(paths(tree, depth + 1, child, above | {level.feature[node]}) for child in level.children[node]))
+        return set().union(
+            *(paths(tree, depth + 1, child, above | {level.feature[node]}) for child in level.children[node])
+        )
 
     found = set().union(*map(paths, model.trees))
     assert all(path <= {0, 1} or path <= {1, 2} or path == {3} for path in found)

@@ -36,6 +36,11 @@ def inner(function: Callable) -> Any:
     return register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
 
 
+def reordered(function: Callable) -> Any:
+    """As `inner`, for a function whose float sums may be reordered so that they vectorise."""
+    return register_jitable(error_model="numpy", no_cfunc_wrapper=True, fastmath={"reassoc", "nsz"})(function)
+
+
 def thread_count(n_jobs: int | None) -> int:
     """The threads that `n_jobs` stands for, with negative values counted as in scikit-learn."""
     return CORES if n_jobs is None else max(1, min(CORES, n_jobs if n_jobs > 0 else CORES + 1 + n_jobs))

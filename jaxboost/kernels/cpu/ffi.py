@@ -68,7 +68,9 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         data, i32 = context.make_array(array)(context, builder, args[0]).data, ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, i32, i32, i32])
         function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        builder.call(function, [builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t), i32(0), i32(3), i32(1)])
+        builder.call(
+            function, [builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t), i32(0), i32(3), i32(1)]
+        )
 
     return types.void(array, types.uint64), emit
 

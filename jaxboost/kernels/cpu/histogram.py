@@ -53,13 +53,14 @@ def _smaller_side(frame: int, pair: int) -> tuple[int, int]:
 
 @inner
 def _add_run(cells: Any, zero: Any, codes: Any, width: int, stats: Any, run: Any, count: int, lanes: tuple) -> None:
-    for half in range(0, width, HALF):
+    features = len(zero) - 1
+    for half in range(0, features, HALF):
         own_cells, own_zero = cells[zero[half] * len(lanes) :], zero[half:] - zero[half]
         for k in range(u64(count)):
             ahead, row = u64(run[k + u64(_AHEAD)]), u64(run[k])
             prefetch(codes, ahead * u64(width))
             prefetch(stats, ahead * u64(len(lanes)))
-            add_row(own_cells, own_zero, codes, row * u64(width) + u64(half), u64(width - half), stats, row, lanes)
+            add_row(own_cells, own_zero, codes, row * u64(width) + u64(half), u64(features - half), stats, row, lanes)
 
 
 @inner
@@ -67,19 +68,22 @@ def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, l
     """The (cells × lanes) sums of single codes over these tiles, and the cell of each feature's code 0."""
     rows, width, lanes = shape(frame, _CODES)[1], shape(frame, _CODES)[2], shape(frame, _STATS)[2]
     size, is_narrow = flat(frame, _SIZE, np.int32)[group * GROUP :], holds(frame, _CODES, DataType.U8.value)
-    zero = np.empty(width + 1, np.int64)
-    zero[0] = 0
-    for f in range(width):
+    features = min(width, -(-len(size) // 4) * 4)
+    zero = np.zeros(features + 1, np.int64)
+    for f in range(features):
         zero[f + 1] = zero[f] + (STRIDE if is_narrow else size[f] + 1 if f < len(size) else 1)
     # With this slack no code can lead outside, whatever the layout claims.
-    cells = np.empty((zero[width] + (0 if is_narrow else 2**16)) * lanes + 8, np.int64)
+    cells = np.empty((zero[features] + (0 if is_narrow else 2**16)) * lanes + 8, np.int64)
     cells = cells[-(np.int64(cells.ctypes.data) >> 3) & 7 :]
     for f in range(min(width, len(size))):
         cells[zero[f] * lanes : (zero[f] + size[f] + 1) * lanes] = 0
 
     order, bounds = flat(frame, _ORDER, np.uint32), flat(frame, _BOUNDS, np.uint32)
     stats = flat(frame, _STATS, np.int64)[block * rows * lanes : (block + 1) * rows * lanes]
-    narrow, wide = flat(frame, _CODES, np.uint8)[group * rows * width :], flat(frame, _CODES, np.uint16)[group * rows * width :]
+    narrow, wide = (
+        flat(frame, _CODES, np.uint8)[group * rows * width :],
+        flat(frame, _CODES, np.uint16)[group * rows * width :],
+    )
     run, tile, at, end, count = np.zeros(_RUN + _AHEAD, np.uint32), first_tile, 0, 0, 0
     while True:
         while count < len(run) and (at < end or tile < last_tile):
@@ -201,4 +205,6 @@ def _left_sums(frame: int) -> int:
     error = run_tasks(frame, _sum_part(), pairs * groups * blocks * parts, threads, parts)
     if error or parts == 1:
         return error
-    return run_tasks(frame, _merge_parts(), pairs * groups * blocks, thread_count(frame, pairs * cells * parts // 4), parts)
+    return run_tasks(
+        frame, _merge_parts(), pairs * groups * blocks, thread_count(frame, pairs * cells * parts // 4), parts
+    )

@@ -31,14 +31,19 @@ class Rows(NamedTuple):
 def start(threads: int, h: jax.Array, g: jax.Array, leaves: int) -> Rows:
     channels, rows = h.shape
     lanes = 1 if channels == 1 else LANES
-    shapes = (rows,), (min(64, -(-rows // 8192)), leaves, 2, 2), (-(-channels // lanes), rows, lanes, 2)
+    shapes = (rows,), (min(64, 1 << (rows // 8192).bit_length()), leaves, 2, 2), (-(-channels // lanes), rows, lanes, 2)
     return Rows(*launch(_start_rows, threads, [jax.ShapeDtypeStruct(s, np.int32) for s in shapes], h, g))
 
 
 @addressed
 def _start_tile(ticket: int) -> None:
     frame, _, tile = read_ticket(ticket)
-    h, g, order, bounds = flat(frame, 1, np.int32), flat(frame, 2, np.int32), flat(frame, 3, np.uint32), flat(frame, 4, np.uint32)
+    h, g, order, bounds = (
+        flat(frame, 1, np.int32),
+        flat(frame, 2, np.int32),
+        flat(frame, 3, np.uint32),
+        flat(frame, 4, np.uint32),
+    )
     stats = flat(frame, 5, np.int32)
     channels, rows, tiles, lanes = shape(frame, 1)[0], len(order), shape(frame, 4)[0], shape(frame, 5)[2]
     low, high = u64(rows * tile // tiles), u64(rows * (tile + 1) // tiles)
@@ -69,11 +74,15 @@ def _start_rows(frame: int) -> int:
 
 def split(threads: int, binned: Binned, rows: Rows, splits: Splits) -> Rows:
     results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in rows[:2]]
-    return Rows(*launch(_split_rows, threads, results, *rows[:2], binned.by_column, *splits, aliases=(0, 1)), rows.stats)
+    return Rows(
+        *launch(_split_rows, threads, results, *rows[:2], binned.by_column, *splits, aliases=(0, 1)), rows.stats
+    )
 
 
 @inner
-def _divide(order: Any, low: int, high: int, codes: Any, last_left: int, missing_left: bool, goes_left: Any, right: Any) -> int:
+def _divide(
+    order: Any, low: int, high: int, codes: Any, last_left: int, missing_left: bool, goes_left: Any, right: Any
+) -> int:
     """Move the left rows of `order[low:high]` first, keeping each side ascending. Returns where the right ones start."""
     middle = u64(low)
     if last_left >= 0:
@@ -110,7 +119,9 @@ def _split_codes(frame: int, tile: int, by_column: Any) -> None:
         codes = by_column[feature[j] * rows : (feature[j] + 1) * rows]
         for kind in range(2):
             old, new = 4 * (first + leaves[2 * j]) + 2 * kind, 4 * (first + leaves[2 * j + 1]) + 2 * kind
-            middle = _divide(order, bounds[old], bounds[old + 1], codes, last_left[j], missing_left[j], goes_left, right)
+            middle = _divide(
+                order, bounds[old], bounds[old + 1], codes, last_left[j], missing_left[j], goes_left, right
+            )
             bounds[new], bounds[new + 1], bounds[old + 1] = middle, bounds[old + 1], middle
 
 

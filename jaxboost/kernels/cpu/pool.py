@@ -11,7 +11,7 @@ from jaxboost.kernels.cpu.compiler import inner
 from jaxboost.kernels.cpu.ffi import Api, Frame, addressed, api_call, atomic_add, call, failure, flat, word, words
 
 _NEXT, _DONE, _FAILED, _OWNERS, _TASKS, _FUNCTION, _FRAME, _SHARED = range(8)
-_WAKING = 40_000  # about the nanoseconds of work that it pays to wake a thread for
+_WAKING = 12_000  # about the nanoseconds of work that it pays to wake a thread for
 _malloc = types.ExternalFunction("malloc", types.int64(types.int64))
 _free = types.ExternalFunction("free", types.void(types.int64))
 

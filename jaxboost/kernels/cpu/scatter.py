@@ -13,7 +13,9 @@ _WORD = ir.IntType(64)
 
 
 @intrinsic
-def add_row(typing: Any, cells: Any, zero: Any, codes: Any, at: Any, features: Any, stats: Any, row: Any, lanes: Any) -> Any:
+def add_row(
+    typing: Any, cells: Any, zero: Any, codes: Any, at: Any, features: Any, stats: Any, row: Any, lanes: Any
+) -> Any:
     """`cells[zero[f] + codes[at + f]] += stats[row]` for f below `features`: 4, 8, 12 or at least `HALF`.
 
     `cells` and `stats` are flat int64 arrays with rows of `len(lanes)`, which are added as one vector.

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxboost.kernels.layout import Binned, Layout
+from jaxboost.kernels.layout import BLOCK, Binned, Layout
 from jaxboost.kernels.ops import Siblings, Splits
 
 
@@ -105,6 +105,17 @@ class Xla:
         is_built = (side[:, None] == jnp.arange(2)[None])[..., None, None, None]
         pairs = jnp.where(is_built, built[:, None], (sums[siblings.parent_slot] - built)[:, None])
         return lax.dynamic_update_slice_in_dim(sums, pairs.reshape(-1, *sums.shape[1:]), siblings.first_slot, 0)
+
+    def take(self, array: jax.Array, first: jax.Array, size: int) -> jax.Array:
+        return lax.dynamic_slice_in_dim(array, first, size)
+
+    def partial_sums(self, values: jax.Array) -> jax.Array:
+        """Floats are added within blocks, which shards never cut."""
+        return values if values.shape[1] % BLOCK else values.reshape(len(values), -1, BLOCK).sum(-1)
+
+    def moments(self, h: jax.Array, g: jax.Array) -> jax.Array:
+        terms = h, abs(g), g * g, jnp.where(h > 0, 0, abs(g)), (h > 0).astype(h.dtype)
+        return jnp.stack([self.partial_sums(term) for term in terms])
 
     def ordered_sums(self, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[Any, Any]:
         feature, _ = owners(key.shape[1], start, cells)

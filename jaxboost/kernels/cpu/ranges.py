@@ -1,4 +1,4 @@
-"""Reductions over ragged ranges, which XLA would run as scalar scatters on one thread."""
+"""Reductions over each feature's range of cells, which XLA would run as scalar scatters and sorts."""
 
 from typing import Any
 
@@ -6,11 +6,10 @@ import jax
 import numpy as np
 
 from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, shape
+from jaxboost.kernels.cpu.ffi import addressed, answered_query, flat, launch, shape
 from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, thread_count
 
 u64 = np.uint64
-_WAYS = 4  # running sums for each leaf, so that neighbouring rows of one leaf do not wait for each other
 
 
 def best_cells(threads: int, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -111,69 +110,3 @@ def _ordered_sums(frame: int) -> int:
         return 0
     nodes, cells = shape(frame, 2)
     return run_tasks(frame, _order_feature(), nodes * shape(frame, 3)[0], thread_count(frame, 4 * nodes * cells), 0)
-
-
-def leaf_sums(threads: int, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
-    """Summed in float64. The parts depend on the shape alone, so the result does not depend on the threads."""
-    parts = max(1, min(64, len(leaf) // max(16384, 16 * leaves)))
-    sums, partial = (2, len(values), leaves), (parts, len(values), leaves, 2)
-    results = [jax.ShapeDtypeStruct(sums, values.dtype), jax.ShapeDtypeStruct(partial, np.uint32)]
-    return launch(_leaf_sums, threads, results, values, leaf)[0]
-
-
-@inner
-def _add_by_leaf(values: Any, leaf: Any, sums: Any) -> None:
-    whole = u64(len(leaf) // _WAYS * _WAYS)
-    for row in range(u64(0), whole, u64(_WAYS)):
-        for way in range(u64(_WAYS)):
-            sums[u64(leaf[row + way]) * u64(_WAYS) + way] += values[row + way]
-    for row in range(whole, u64(len(leaf))):
-        sums[u64(leaf[row]) * u64(_WAYS)] += values[row]
-
-
-@addressed
-def _sum_part(ticket: int) -> None:
-    frame, _, task = read_ticket(ticket)
-    rows, (parts, columns, leaves, _) = shape(frame, 2)[0], shape(frame, 4)
-    low, high, origin = rows * (task // columns) // parts, rows * (task // columns + 1) // parts, task % columns * rows
-    leaf, sums = flat(frame, 2, np.uint32)[low:high], np.zeros(leaves * _WAYS)
-    if holds(frame, 1, DataType.F32.value):
-        _add_by_leaf(flat(frame, 1, np.float32)[origin + low :], leaf, sums)
-    else:
-        _add_by_leaf(flat(frame, 1, np.float64)[origin + low :], leaf, sums)
-    partial = flat(frame, 4, np.float64)
-    for at in range(leaves):
-        partial[task * leaves + at] = sums[_WAYS * at] + sums[_WAYS * at + 1] + sums[_WAYS * at + 2] + sums[_WAYS * at + 3]
-
-
-@inner
-def _add_parts(partial: Any, parts: int, out: Any) -> None:
-    size = len(out) // 2
-    for at in range(size):
-        total = 0.0
-        for part in range(parts):
-            total += partial[part * size + at]
-        out[at] = total
-        out[size + at] = total - out[at]
-
-
-def _leaf_sums(frame: int) -> int:
-    if answered_query(frame):
-        return 0
-    parts, columns = shape(frame, 4)[0], shape(frame, 4)[1]
-    error = run_tasks(frame, _sum_part(), parts * columns, thread_count(frame, columns * shape(frame, 2)[0] // 2), 0)
-    if holds(frame, 1, DataType.F32.value):
-        _add_parts(flat(frame, 4, np.float64), parts, flat(frame, 3, np.float32))
-    else:
-        _add_parts(flat(frame, 4, np.float64), parts, flat(frame, 3, np.float64))
-    return error
-
-
-def empty(threads: int, size: tuple[int, ...], after: jax.Array) -> jax.Array:
-    """XLA fills even `jnp.empty` with zeros, which costs more than a deep tree's live nodes do."""
-    return launch(_empty, threads, jax.ShapeDtypeStruct(size, np.int32), after)
-
-
-def _empty(frame: int) -> int:
-    answered_query(frame)
-    return 0
