@@ -1,0 +1,155 @@
+"""What every estimator shares: its parameters, and the way from scikit-learn's arguments to `jaxboost.fit`."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from jaxboost.boosting.fit import fit
+from jaxboost.boosting.model import Model
+from jaxboost.config import Config
+from jaxboost.data.dataset import Dataset, dataset
+from jaxboost.explain import importances
+from jaxboost.losses.catalog import as_loss
+from jaxboost.losses.loss import Loss
+
+_CONFIG = {field.name: (field.type, field.default) for field in dataclasses.fields(Config)}
+_ConfigFields: Any = dataclasses.make_dataclass(
+    "_ConfigFields", [(name, *field) for name, field in _CONFIG.items()], kw_only=True, eq=False, repr=False
+)
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class JaxBoostEstimator(_ConfigFields, BaseEstimator):
+    """Takes every field of `Config`, and those below. A subclass is a dataclass like this one.
+
+    Attributes:
+        loss: A function `fn(raw, y, **named)`, a `Loss`, or the name of a built-in.
+        loss_params: The arguments of a built-in, or the `params` of any other loss.
+        max_bins, categorical: As in `dataset`.
+        model_: The fitted `Model`.
+    """
+
+    loss: Any = None
+    loss_params: Mapping[str, Any] | None = None
+    max_bins: int | None = 255
+    categorical: Any = None
+
+    # Routed columns can only be meant for this estimator, except `groups`, which is most often the splitter's.
+    __metadata_request__fit: ClassVar = {"offset": True, "extra": True, "groups": False}
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        extra: Any = None,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
+        extra_val: Any = None,
+        groups_val: Any = None,
+        init_model: Model | None = None,
+        callback: Callable[[Model], Any] | None = None,
+    ) -> Self:
+        """Boost trees. The arguments are those of `jaxboost.dataset` and `jaxboost.fit`.
+
+        Those that end in `_val` make the validation set. No rows are held out unless it is given.
+        """
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        held_out = {"offset": offset_val, "extra": extra_val, "groups": groups_val}
+        if any(part is not None for part in (X_val, y_val, sample_weight_val, *held_out.values())):
+            if X_val is None or y_val is None:
+                raise ValueError("A validation set needs both X_val and y_val.")
+        elif self.early_stopping_rounds:
+            raise ValueError("early_stopping_rounds needs a validation set: fit(X, y, X_val=..., y_val=...).")
+        if init_model is not None and not isinstance(init_model, Model):
+            raise TypeError(
+                f"init_model must be a Model, as an estimator's model_ is, not {type(init_model).__name__}."
+            )
+        config = self._config()
+        loss, encode = self._task(y, sample_weight)
+        train = self._dataset(X, *encode(y, sample_weight), offset=offset, extra=extra, groups=groups, like=init_model)
+        valid = (
+            None if X_val is None else self._dataset(X_val, *encode(y_val, sample_weight_val), **held_out, like=train)
+        )
+        self.model_ = fit(loss, train, config, valid=valid, init_model=init_model, callback=callback, progress=False)
+        return self
+
+    def _task(self, y: Any, weight: Any) -> tuple[Loss, Callable[[Any, Any], tuple[Any, Any]]]:
+        """The loss for these training targets, and a function from any targets and weights to those that it sees."""
+        return as_loss(self.loss, self.loss_params), lambda y, weight: (y, weight)
+
+    def _config(self) -> Config:
+        settings = {name: getattr(self, name) for name in _CONFIG}
+        if not isinstance(self.random_state, numbers.Integral):
+            settings["random_state"] = int(check_random_state(self.random_state).randint(2**31 - 1))
+        return Config(**settings)
+
+    def _dataset(self, X: Any, y: Any, weight: Any = None, **named: Any) -> Dataset:
+        """`dataset`, with this estimator's bins and categories."""
+        if isinstance(X, np.ndarray) and (X.dtype.kind == "c" or not X.size):
+            check_array(X)  # refuses it in the words that scikit-learn's tools expect
+        extra = named.get("extra")
+        if isinstance(extra, Mapping) and any(np.shape(column)[:1] > np.shape(y)[:1] for column in extra.values()):
+            raise ValueError(
+                f"extra has more rows than the {len(y)} of y. Cross-validation does not slice a dict: "
+                "pass extra as a data frame or a structured array."
+            )
+        return dataset(X, y, weight=weight, categorical=self.categorical, max_bins=self.max_bins, **named)
+
+    def _model_for(self, X: Any) -> Model:
+        """`model_`, once X is known to be as wide as in training. A frame is left to be matched by name."""
+        check_is_fitted(self)
+        shape, features = X.shape if isinstance(X, np.ndarray) else (), self.n_features_in_
+        if len(shape) == 2 and shape[1] != features:
+            raise ValueError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting {features} features as input."
+            )
+        return self.model_
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The leaf that each row reaches: (rows, rounds), or (rows, rounds, outputs) with a tree per output."""
+        return np.asarray(self._model_for(X).apply(X))
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.model_.columns)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """(features,) the training columns' names, if they are all text."""
+        names = [column.name for column in self.model_.columns]
+        if not all(isinstance(name, str) for name in names):
+            raise AttributeError("The training columns had no names, or not all of them were text.")
+        return np.array(names, object)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """(features,) each feature's share of the total gain; zeros if no tree has a split."""
+        check_is_fitted(self)
+        gain = importances(self.model_)
+        return gain / (gain.sum() or 1)
+
+    @property
+    def n_iter_(self) -> int:
+        """The rounds that predictions use. After early stopping, that is the best round."""
+        return self.model_.n_rounds
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
