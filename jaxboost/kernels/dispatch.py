@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxboost.kernels.cuda import check as cuda
+from jaxboost.kernels.cuda.growth import Cuda
 from jaxboost.kernels.layout import Binned, Layout
 from jaxboost.kernels.ops import Backend, Siblings, Splits
 from jaxboost.kernels.xla.growth import Xla, add_exactly
+from jaxboost.kernels.xla.one_hot import OneHot
 
 
 class Moments(NamedTuple):
@@ -29,7 +33,9 @@ class Moments(NamedTuple):
 def load(name: str, platform: str, n_jobs: int | None = None) -> Backend:
     """The backend of this name, for a platform."""
     if name == "xla":
-        return Xla(loops_are_cheap=platform == "cpu")
+        return OneHot() if platform == "tpu" else Xla(loops_are_cheap=platform == "cpu")
+    if name == "cuda":
+        return Cuda()
     from jaxboost.kernels.cpu.compiler import thread_count
     from jaxboost.kernels.cpu.growth import Cpu
 
@@ -41,6 +47,7 @@ class Kernels:
     """The backend for the platform that the data is on, and the mesh axis that rows are sharded over, if any.
 
     Attributes:
+        platform: As JAX names it when lowering: "cuda" or "rocm", never "gpu".
         portable: Whether the program may be lowered for other platforms too, which then get plain JAX.
     """
 
@@ -52,11 +59,14 @@ class Kernels:
     @classmethod
     def choose(cls, name: str, platform: str, n_jobs: int | None, *, portable: bool) -> "Kernels":
         """A named backend never falls back. "auto" takes the platform's tuned one if it passes a check."""
+        platform = _gpu_platform() if platform == "gpu" else platform
         if name == "auto":
-            name = platform if platform in ("cpu",) and _works(platform) else "xla"
+            name = platform if platform in _CHECKS and _works(platform) else "xla"
         elif name != "xla":
             if name != platform:
-                raise ValueError(f"backend={name!r} cannot run here: the data is on a {platform!r} device.")
+                raise ValueError(
+                    f"backend={name!r} cannot run on a {platform!r} device, where the data is. Use 'auto'."
+                )
             portable = False
         return cls(load(name, platform, n_jobs), platform, portable)
 
@@ -64,7 +74,10 @@ class Kernels:
         """`function(kernels, *args)`, with the kernels of whichever platform it is lowered for."""
         if not self.portable:
             return function(self, *args)
-        plain = Kernels(load("xla", "other"), "other", axis=self.axis)
+        # Every branch is traced, so all other platforms share one, and it does not unroll the levels. It suits the
+        # likeliest: an accelerator seen from a CPU, and a CPU seen from an accelerator.
+        other = "tpu" if self.platform == "cpu" else "cpu"
+        plain = dataclasses.replace(self, backend=load("xla", other), platform=other, portable=False)
         here = {self.platform: functools.partial(function, dataclasses.replace(self, portable=False))}
         return lax.platform_dependent(*args, default=functools.partial(function, plain), **here)
 
@@ -100,9 +113,14 @@ class Kernels:
         return value if self.axis is None else lax.pmax(value, self.axis)
 
 
+@functools.partial(jax.jit, static_argnums=(0, 3))  # a fit asks for a few shapes many times, and traces each once
+def _leaf_parts(kernels: Kernels, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+    return kernels.on_platform(lambda here, *args: here.backend.leaf_sums(*args, leaves), values, leaf)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 3))
 def _leaf_sums(kernels: Kernels, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
-    parts = kernels.on_platform(lambda here, *args: here.backend.leaf_sums(*args, leaves), values, leaf)
+    parts = _leaf_parts(kernels, values, leaf, leaves)
     if kernels.axis is not None:
         parts = add_exactly(lax.all_gather(parts, kernels.axis, tiled=True))
     return parts[0]
@@ -122,30 +140,54 @@ def _moments(kernels: Kernels, h: jax.Array, g: jax.Array) -> jax.Array:
 _moments.defjvp(lambda kernels, primals, tangents: jax.jvp(Xla().moments, primals, tangents))
 
 
-@functools.cache
-def _works(name: str) -> bool:
-    """Whether a tuned backend loads here and sums a tiny table as NumPy does."""
+def _gpu_platform() -> str:
+    """JAX's devices call themselves "gpu" whoever made them."""
+    try:
+        jax.devices("cuda")
+    except RuntimeError:
+        return "rocm"
+    return "cuda"
+
+
+def _check_cpu() -> None:
+    """Raise unless the kernels load and sum a tiny table as NumPy does. Plain JAX would take longer to compile."""
     codes = np.arange(256 * 4, dtype=np.int64).reshape(4, 256) ** 2 % 7
     g = np.arange(256, dtype=np.int32)[None] - 100
     layout = Layout.of(np.full(4, 6), np.zeros(4, bool), (False,) * 4, 6)
     binned = Binned(codes.T[None].astype(np.uint8), codes.astype(np.uint8), layout)
-    one, pair = np.ones(1, np.int32), np.array([[0, 1]], np.int32)
-    splits = Splits(one[0], pair, 0 * one, one, one > 0, np.zeros((1, 0), np.uint32))
+    pair: Any = np.array([[0, 1]], np.int32)
+    one = pair[0, 1:]
+    splits = Splits(one[0], pair, 0 * one, one, one > 0, pair[:, :0].astype(np.uint32))
     siblings = Siblings(one[0], pair, -one, 0 * one[0])
 
     def left_sums(binned: Binned, g: jax.Array, splits: Splits, siblings: Siblings) -> jax.Array:
-        backend = load(name, name)
+        backend = load("cpu", "cpu")
         rows = backend.split(binned, backend.start(binned, g * 0, g, 2), splits)
         return backend.left_sums(binned, rows, backend.empty_sums((2, 1, 2, layout.total_cells), g), siblings)
 
+    found = np.asarray(jax.jit(left_sums)(binned, g, splits, siblings))[0, 0, 1, :24]
+    left = (codes[:, None] > 0) & (codes[:, None] <= np.arange(1, 7)[:, None]) & (codes[0] <= 1)
+    if not np.array_equal(found, (left * g).sum(-1).ravel()):
+        raise RuntimeError("their sums differ from NumPy's.")
+
+
+_CHECKS = {"cpu": _check_cpu, "cuda": cuda.check}
+
+
+@functools.cache
+def _works(platform: str) -> bool:
+    """Whether a platform's tuned backend passes its check, with a warning if not."""
+
+    def check() -> None:
+        with jax.default_device(jax.local_devices(backend=platform)[0]):
+            _CHECKS[platform]()
+
     try:
-        with jax.core.eval_context():
-            found = np.asarray(jax.jit(left_sums)(binned, g, splits, siblings))[0, 0, 1, :24]
-        left = (codes[:, None] > 0) & (codes[:, None] <= np.arange(1, 7)[:, None]) & (codes[0] <= 1)
-        np.testing.assert_array_equal(found, (left * g).sum(-1).ravel())
+        # A new thread is outside the caller's transforms, mesh and precision, all of which JAX keeps by thread.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(check).result()
     except Exception as error:
-        warnings.warn(
-            f"The {name} kernels do not work here, so a much slower plain JAX backend runs: {error}", stacklevel=2
-        )
+        message = f"The {platform} kernels do not work here, so a much slower plain JAX backend runs: {error}"
+        warnings.warn(message, stacklevel=2)
         return False
     return True

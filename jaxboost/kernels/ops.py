@@ -27,7 +27,7 @@ class Splits(NamedTuple):
         categories: (splits, words) uint32, with bit c set if code c + 1 goes left.
     """
 
-    count: jax.Array
+    count: jax.Array  # type: ignore[assignment]
     leaves: jax.Array
     feature: jax.Array
     last_left: jax.Array
@@ -46,7 +46,7 @@ class Siblings(NamedTuple):
         first_slot: ()
     """
 
-    count: jax.Array
+    count: jax.Array  # type: ignore[assignment]
     leaves: jax.Array
     parent_slot: jax.Array
     first_slot: jax.Array
@@ -79,7 +79,7 @@ class Backend(Protocol):
         """Write the siblings' sums to their slots. Cells that belong to no feature may hold anything."""
 
     def take(self, array: jax.Array, first: jax.Array, size: int) -> jax.Array:
-        """`array[first : first + size]`, of 32-bit elements. XLA's CPU loops turn scalar if such a slice is fused in."""
+        """`array[first : first + size]`, of 32-bit elements. A fused slice would make XLA's CPU loops scalar."""
 
     def ordered_sums(self, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[Any, Any]:
         """For each cell, the sum of its feature's cells whose key is at most its own.
@@ -106,4 +106,4 @@ class Backend(Protocol):
         """(columns, rows) -> (columns, terms) with the same totals, in as few terms as make `leaf_sums` quick."""
 
     def moments(self, h: jax.Array, g: jax.Array) -> jax.Array:
-        """(5, channels, blocks) sums over each `BLOCK` rows: of h, |g|, g², |g| where h is 0, and rows where it is not."""
+        """(5, channels, blocks) sums over each `BLOCK` rows: of h, |g|, g², |g| where h is 0, and 1 where it is not."""

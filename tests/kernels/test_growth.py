@@ -1,5 +1,7 @@
 """Every backend against NumPy, on the same inputs."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +12,14 @@ from jaxboost.kernels.layout import GROUP, Binned, Layout, row_shape
 from jaxboost.kernels.ops import Siblings, Splits
 
 
-@pytest.fixture(params=["xla", "cpu"])
+@pytest.fixture(params=["xla", "cpu", "tpu", "simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
-    return load(request.param, "cpu")
+    """The TPU's formulation runs on the CPU, and so does the source of the CUDA kernels."""
+    if request.param == "simulated":
+        request.getfixturevalue("simulated")
+    name, platform = {"tpu": ("xla", "tpu"), "simulated": ("cuda", "cuda")}.get(request.param, (request.param, "cpu"))
+    with jax.default_device(jax.devices("cuda" if request.param == "cuda" else "cpu")[0]):
+        yield load(name, platform)
 
 
 def random_table(rng, rows, features, most):
@@ -38,9 +45,26 @@ def naive_sums(binned, stats, chosen):
         yield np.moveaxis(cells, 0, -1)
 
 
+ONE, NARROW, WIDE_CODES = (1, 1, 3, 1), (4099, 7, 9, 1), (300, 13, 400, 2)
+ONE_GROUP, TWO_GROUPS = (2081, 17, 255, 1), (600, 39, 12, 2)
+LARGE = (8193, 37, 20, 3), (40_000, 5, 700, 1), (20_000, 30, 300, 6)
+SHAPES = {
+    "xla": [ONE, *LARGE[:2]],
+    "cpu": [ONE, ONE_GROUP, *LARGE],
+    "tpu": [(16_385, 3, 255, 1), WIDE_CODES],
+    "simulated": [ONE, TWO_GROUPS, NARROW, WIDE_CODES],
+    "cuda": [ONE, ONE_GROUP, TWO_GROUPS, NARROW, WIDE_CODES, *LARGE, (300_001, 13, 255, 1)],
+}
+
+
 @pytest.mark.parametrize(
-    ("rows", "features", "most", "channels"),
-    [(1, 1, 3, 1), (2081, 17, 255, 1), (8193, 37, 20, 3), (40_000, 5, 700, 1), (20_000, 30, 300, 6)],
+    ("backend", "rows", "features", "most", "channels"),
+    [
+        pytest.param(name, *shape, marks=[pytest.mark.gpu] if name == "cuda" else [])
+        for name, shapes in SHAPES.items()
+        for shape in shapes
+    ],
+    indirect=["backend"],
 )
 def test_splits_and_sums_match_numpy(backend, rows, features, most, channels):
     rng = np.random.default_rng(rows)
@@ -102,11 +126,24 @@ def test_best_cells_take_the_middle_of_the_first_best_run(backend):
     np.testing.assert_array_equal(best, np.take_along_axis(gain, np.asarray(cell), 1))
 
 
-@pytest.mark.parametrize("rows", [3, 50_001])
-def test_leaf_sums_are_rounded_once_and_keep_a_nan_in_its_leaf(backend, rows):
+def test_leaf_sums_are_rounded_once_and_keep_a_nan_in_its_leaf(backend):
+    rows = 16_385
     rng = np.random.default_rng(rows)
     leaf = rng.integers(0, 7, rows, np.int32)
     values = (rng.normal(size=(2, rows)) * 10.0 ** (3 * leaf - 9)).astype(np.float32)
     values[1, 0] = np.nan
     found = jax.jit(backend.leaf_sums, static_argnums=2)(values, leaf, 8)
     np.testing.assert_array_equal(found[0], np.float32([np.bincount(leaf, column, 8) for column in values]))
+
+
+@pytest.mark.parametrize(("dtype", "leaves"), [(np.float32, 1), (np.float64, 5000)])
+def test_leaf_sums_keep_what_rounding_leaves_out(backend, dtype, leaves):
+    rng = np.random.default_rng(leaves)
+    leaf = rng.choice([0, leaves // 3, leaves - 1], 5000).astype(np.int32)
+    values = (rng.normal(size=(1, 5000)) * 10 ** rng.uniform(-3, 3, 5000)).astype(dtype)
+    with jax.enable_x64(dtype == np.float64):
+        found = np.asarray(jax.jit(backend.leaf_sums, static_argnums=2)(values, leaf, leaves))[:, 0]
+    assert np.count_nonzero(found[0]) == len(np.unique(leaf))
+    for number in np.unique(leaf):
+        error = math.fsum([*values[0, leaf == number], *-found[:, number]])
+        assert abs(error) <= 1e-14 * abs(values).sum()

@@ -25,10 +25,10 @@ def in_set(categories: jax.Array, index: Any, category: jax.Array) -> jax.Array:
     return categories[index, category >> 5] >> (category & 31).astype(jnp.uint32) & 1 == 1
 
 
-def entry_of_row(rows: Rows, leaves: jax.Array, count: jax.Array) -> jax.Array:
-    """For each row, the position of its leaf among the first `count` of `leaves`, or -1."""
+def entry_of_leaf(rows: Rows, leaves: jax.Array, count: jax.Array) -> jax.Array:
+    """For each leaf, its position among the first `count` of `leaves`, or -1."""
     entries = jnp.arange(len(leaves), dtype=jnp.int32)
-    return rows.unused.at[jnp.where(entries < count, leaves, len(rows.unused))].set(entries, mode="drop")[rows.leaf]
+    return rows.unused.at[jnp.where(entries < count, leaves, len(rows.unused))].set(entries, mode="drop")
 
 
 def owners(total: int, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -61,7 +61,7 @@ def code_start(layout: Layout) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class Xla:
-    """Runs on any device. Another backend may replace `code_sums` and `leaf_sums` alone."""
+    """Runs on any device. Its scatters are in `code_sums`, `first_best` and `by_leaf`, for a subclass to replace."""
 
     loops_are_cheap: bool = True
 
@@ -69,7 +69,7 @@ class Xla:
         return Rows(jnp.zeros(h.shape[1], jnp.int32), jnp.stack([h.T, g.T], -1), jnp.full(leaves, -1, jnp.int32))
 
     def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
-        entry = entry_of_row(rows, splits.leaves[:, 0], splits.count)
+        entry = entry_of_leaf(rows, splits.leaves[:, 0], splits.count)[rows.leaf]
         code = jnp.take_along_axis(binned.by_column, splits.feature[entry][None], 0)[0].astype(jnp.int32)
         left = code <= splits.last_left[entry]
         if splits.categories.shape[1]:
@@ -83,10 +83,6 @@ class Xla:
     def empty_sums(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
         return jnp.zeros(shape, jnp.int32)
 
-    def built_side(self, rows: Rows, siblings: Siblings) -> jax.Array:
-        """(pairs,) 0 or 1: which sibling to sum. Here all rows are visited either way."""
-        return jnp.zeros_like(siblings.parent_slot)
-
     def code_sums(self, binned: Binned, stats: jax.Array, slot: jax.Array, slots: int) -> jax.Array:
         """(slots, channels, 2, cells + features) sums of single codes, as `cumulate` takes them. Slot -1 is skipped."""
         slot = jnp.where(slot < 0, slots, slot)
@@ -99,11 +95,9 @@ class Xla:
         return jnp.moveaxis(lax.scan(add_feature, sums, (binned.by_column, code_start(binned.layout)))[0], 1, -1)
 
     def left_sums(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
-        side = self.built_side(rows, siblings)
-        slot = entry_of_row(rows, jnp.where(side, siblings.leaves[:, 1], siblings.leaves[:, 0]), siblings.count)
-        built = cumulate(self.code_sums(binned, rows.stats, slot, len(side)), binned.layout)
-        is_built = (side[:, None] == jnp.arange(2)[None])[..., None, None, None]
-        pairs = jnp.where(is_built, built[:, None], (sums[siblings.parent_slot] - built)[:, None])
+        slot = entry_of_leaf(rows, siblings.leaves[:, 0], siblings.count)[rows.leaf]
+        built = cumulate(self.code_sums(binned, rows.stats, slot, len(siblings.leaves)), binned.layout)
+        pairs = jnp.stack([built, sums[siblings.parent_slot] - built], 1)
         return lax.dynamic_update_slice_in_dim(sums, pairs.reshape(-1, *sums.shape[1:]), siblings.first_slot, 0)
 
     def take(self, array: jax.Array, first: jax.Array, size: int) -> jax.Array:
@@ -128,42 +122,59 @@ class Xla:
             first = lax.cummax(jnp.where(owner == jnp.roll(owner, 1), 0, cell))
             running = jnp.cumsum(sums[..., order], -1, dtype=jnp.int32)
             ordered = running[..., last] - running[..., first] + sums[..., order[first]]
-            keys = jax.ops.segment_sum((key != 0).astype(jnp.int32), feature, len(start))
-            return sums.at[..., order].set(ordered), keys
+            keys = jnp.pad(jnp.cumsum(key != 0, dtype=jnp.int32), (1, 0))
+            return sums.at[..., order].set(ordered, unique_indices=True), keys[start + cells] - keys[start]
 
         return jax.vmap(one_node)(sums, key)
 
-    def best_cells(self, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def first_best(self, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """As `best_cells`, but the cell is the first of its run."""
         feature, _ = owners(gain.shape[1], start, cells)
         cell, features = jnp.arange(len(feature), dtype=jnp.int32), len(start)
 
         def one_node(gain: jax.Array) -> tuple[jax.Array, jax.Array]:
             best = jax.ops.segment_max(gain, feature, features)
             is_best = gain == best[jnp.minimum(feature, features - 1)]
-            first = jax.ops.segment_min(jnp.where(is_best, cell, len(cell)), feature, features)
-            run_end = lax.cummin(jnp.where(gain == jnp.roll(gain, -1), len(cell), cell), reverse=True)
-            return best, jnp.where(best > 0, (first + jnp.minimum(run_end[first], start + cells - 1)) // 2, first)
+            return best, jax.ops.segment_min(jnp.where(is_best, cell, len(cell)), feature, features)
 
         return jax.vmap(one_node)(gain)
+
+    def best_cells(self, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
+        best, first = self.first_best(gain, start, cells)
+        cell = lax.broadcasted_iota(jnp.int32, gain.shape, 1)
+        run_end = lax.cummin(jnp.where(gain == jnp.roll(gain, -1, 1), gain.shape[1], cell), 1, reverse=True)
+        last = jnp.minimum(jnp.take_along_axis(run_end, first, 1), (start + cells - 1)[None])
+        return best, jnp.where(best > 0, (first + last) // 2, first)
+
+    def by_leaf(self, values: jax.Array, leaf: jax.Array, leaves: int, *, highest: bool = False) -> jax.Array:
+        """(rows, ...) -> (leaves, ...): the sums of integers, or the highest of floats ≥ 0."""
+        return (jax.ops.segment_max if highest else jax.ops.segment_sum)(values, leaf, leaves)
 
     def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
         """Values are cut into int32 digits, whose sums are exact, under the largest value of their leaf."""
         values = values.T
         bits = min(24, 30 - (len(leaf) - 1).bit_length())
-        largest = jax.ops.segment_max(jnp.where(jnp.isnan(values), jnp.inf, abs(values)), leaf, leaves)
+        largest = self.by_leaf(jnp.where(jnp.isnan(values), jnp.inf, abs(values)), leaf, leaves, highest=True)
         exponent = jnp.frexp(jnp.clip(largest, 2.0**-100, jnp.finfo(values.dtype).max))[1]
-        rest, digits = jnp.ldexp(values, -exponent[leaf]), []
+        rest, digits = values * power_of_two(2 - exponent, values.dtype)[leaf] / 4, []
         for _ in range(math.ceil((jnp.finfo(values.dtype).nmant + 24) / max(bits, 1))):
             digits.append(jnp.round(rest * 2.0**bits))
             rest = rest * 2.0**bits - digits[-1]
-        sums = jax.ops.segment_sum(jnp.stack(digits, -1).astype(jnp.int32), leaf, leaves)
+        sums = self.by_leaf(jnp.stack(digits, -1).astype(jnp.int32), leaf, leaves)
         # A digit's sum has up to 31 bits; each half of it fits a float32.
         halves = [(sums[..., d] & mask, d) for d in range(len(digits)) for mask in (-(1 << 15), (1 << 15) - 1)]
         total = add_exactly(jnp.stack([half.astype(values.dtype) * 2.0 ** (-bits * (d + 1)) for half, d in halves]))
-        return jnp.where(largest[None] == jnp.inf, jnp.nan, jnp.ldexp(total, exponent[None])).transpose(0, 2, 1)
+        total = 2 * total * power_of_two(exponent[None] - 1, values.dtype)
+        return jnp.where(largest[None] == jnp.inf, jnp.nan, total).transpose(0, 2, 1)
 
 
-def add_exactly(terms: jax.Array) -> jax.Array:
+def power_of_two(exponent: jax.Array, dtype: Any) -> jax.Array:
+    """For the exponents of normal floats. `jnp.ldexp` may go through `pow`, which an accelerator approximates."""
+    info = jnp.finfo(dtype)
+    return lax.bitcast_convert_type((exponent + info.maxexp - 1).astype(f"int{info.bits}") << info.nmant, dtype)
+
+
+def add_exactly(terms: jax.Array, *, unroll: bool = False) -> jax.Array:
     """Sum along axis 0 in twice the precision (Knuth's two-sum): the rounded sum, stacked on what it leaves out."""
 
     def add(total: jax.Array, term: jax.Array) -> tuple[jax.Array, None]:
@@ -172,4 +183,4 @@ def add_exactly(terms: jax.Array) -> jax.Array:
         low = total[1] + ((total[0] - (high - taken)) + (term - taken))
         return jnp.stack([high + low, low - ((high + low) - high)]), None
 
-    return lax.scan(add, jnp.zeros((2, *terms.shape[1:]), terms.dtype), terms)[0]
+    return lax.scan(add, jnp.zeros((2, *terms.shape[1:]), terms.dtype), terms, unroll=unroll)[0]

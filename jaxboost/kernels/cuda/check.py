@@ -1,0 +1,61 @@
+"""Every kernel against plain JAX, on small tables."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxboost.kernels.cuda.geometry import TILE
+from jaxboost.kernels.cuda.growth import Cuda
+from jaxboost.kernels.layout import Binned, Layout
+from jaxboost.kernels.ops import Siblings
+from jaxboost.kernels.xla.growth import Rows, Xla
+
+_ROWS = TILE + 256
+_LEAVES = np.array([0, 1, 2, 2100], np.int32)  # the last is beyond shared memory
+
+
+def _table(rng: np.random.Generator, sizes: list[int], dtype: type) -> Binned:
+    """Four features: one with missing values, two without, and a categorical one."""
+    size, has_zero = np.array(sizes), np.array([True, False, False, True])
+    codes: np.ndarray = rng.integers(1 - has_zero[:, None], size[:, None] + 1, (4, _ROWS)).astype(dtype)
+    return Binned(codes.T[None], codes, Layout.of(size, has_zero, (False, False, False, True), max(sizes)))
+
+
+def _left_sums(backend: Xla, binned: Binned, rows: Rows) -> jax.Array:
+    """Two parents, each summed as a root is, and then their children: the left is the smaller, and then the right."""
+    layout, pairs = binned.layout, _LEAVES.reshape(2, 2)
+    merged = rows._replace(leaf=jnp.where(rows.leaf < 2, pairs[0, 0], pairs[1, 0]))
+    sums = jnp.zeros((8, 1, 2, layout.total_cells), np.int32)
+    for state, parents, first in (merged, [-1, -1], 4), (rows, [4, 6], 0):
+        siblings = Siblings(*(jnp.array(x, np.int32) for x in (2, pairs, parents, first)))
+        sums = backend.left_sums(binned, state, sums, siblings)
+    cell = jnp.arange(layout.total_cells)[:, None]
+    is_used = ((cell >= layout.start[None]) & (cell < (layout.start + layout.cells)[None])).any(1)
+    return jnp.where(is_used[None, None, None], sums[:4], 0)
+
+
+def _results(backend: Xla, tables: list[Binned], rows: Rows, gain: jax.Array) -> dict[str, Any]:
+    found = {f"sums of {binned.by_row.dtype} codes": _left_sums(backend, binned, rows) for binned in tables}
+    found["best gains"], found["best cells"] = backend.best_cells(gain, jnp.array([0, 9]), jnp.array([9, 247]))
+    for dtype in "float32", "float64":
+        values = rows.stats[:, 0].T.astype(dtype) / 8
+        found[f"{dtype} sums by leaf"] = backend.leaf_sums(values, rows.leaf, len(rows.unused))[0]
+    return found
+
+
+def check() -> None:
+    """Raise unless the kernels and plain JAX agree on the default device."""
+    rng = np.random.default_rng(0)
+    tables = [_table(rng, [255, 1, 40, 6], np.uint8), _table(rng, [300, 2, 17, 6], np.uint16)]
+    stats = rng.integers([0, -(2**17)], 2**17, (_ROWS, 1, 2), np.int32)
+    leaf = rng.choice(_LEAVES, _ROWS, p=[0.1, 0.2, 0.4, 0.3])
+    rows = Rows(*jax.device_put((leaf, stats, np.full(_LEAVES[-1] + 1, -1, np.int32))))
+    gain = np.repeat(rng.integers(0, 30, (2, 64)), 4, 1).astype(np.float32)
+    with jax.enable_x64(True):
+        found, wanted = (jax.jit(functools.partial(_results, one))(tables, rows, gain) for one in (Cuda(), Xla()))
+    for name in wanted:
+        if not np.array_equal(found[name], wanted[name]):
+            raise RuntimeError(f"their {name} differ from those of plain JAX.")
