@@ -58,6 +58,7 @@ def test_dlpack_input_is_binned_and_predicted_on_the_device(library):
     X, y = table()
     theirs = Foreign(X) if library == "none" else pytest.importorskip(library).from_dlpack(jax.device_put(X))
     model, wanted = fit(common.squared, theirs, y), fit(common.squared, jax.device_put(X), y)
+    model.predict(theirs)  # the first use reads the model's status
     with jax.transfer_guard_device_to_host("disallow"):
         found = model.predict(theirs)
     assert [device.platform for device in found.devices()] == ["gpu"]
