@@ -10,9 +10,11 @@ import numpy as np
 from jax import lax
 
 from jaxboost.boosting.problem import Problem
+from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.start import State
 from jaxboost.boosting.step import advance, is_running
 from jaxboost.boosting.transforms import compiled
+from jaxboost.data.shards import hosts_of
 from jaxboost.trees.levels import Grown
 
 Rounds = tuple[Grown, dict[str, Any]]  # trees and losses, stacked over rounds
@@ -32,7 +34,9 @@ def in_chunks(problem: Problem, state: State, rounds: int, most: int) -> Iterato
     end, compiled_rule = done + rounds, None
     while True:
         rule = problem.plan.rule or ("secant" if state.uses_secants else "newton")
-        began, count = time.perf_counter(), min(end - done, most, max(1, int(_SECONDS / seconds)))
+        # Processes have clocks and callbacks of their own, but must run the same rounds.
+        count = min(hosts_of(problem.plan.mesh).gather(min(end - done, most, max(1, int(_SECONDS / seconds)))))
+        began = time.perf_counter()
         state, found = _chunk(problem.with_rule(rule), state, np.int32(count))
         ran = int(state.round) - done
         if rule == compiled_rule:
@@ -44,6 +48,7 @@ def in_chunks(problem: Problem, state: State, rounds: int, most: int) -> Iterato
 
 
 @compiled
+@sharded
 def _chunk(problem: Problem, state: State, rounds: jax.Array) -> tuple[State, Rounds]:
     """It ends early when the rule changes."""
     room = max(1, min(128, 2**16 // (problem.plan.limits.depth * problem.plan.limits.width * len(state.raw))))
@@ -67,6 +72,7 @@ def _chunk(problem: Problem, state: State, rounds: jax.Array) -> tuple[State, Ro
 
 
 @compiled
+@sharded
 def in_one_scan(problem: Problem, state: State, each_round: Any) -> tuple[State, Rounds]:
     """`each_round` is an empty array with one row for each round."""
     return lax.scan(lambda state, _: _one_round(problem, state), state, each_round)

@@ -13,12 +13,14 @@ import numpy as np
 from jaxboost.boosting import chunks, resume
 from jaxboost.boosting.model import RULES, Model, split_intercept
 from jaxboost.boosting.problem import Problem, is_traced, needs_float64, prepare
+from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.start import State, start
 from jaxboost.boosting.status import Status, raise_for
 from jaxboost.boosting.step import advance
 from jaxboost.boosting.transforms import compiled
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, checked
+from jaxboost.data.shards import hosts_of
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.loss import Loss
 from jaxboost.trees import levels
@@ -26,7 +28,7 @@ from jaxboost.trees.tree import Tree
 
 _DEFAULTS = Config()
 _CALLBACK_ROUNDS = 10
-_advance = compiled(advance)
+_advance = compiled(sharded(advance))
 
 
 def fit(
@@ -53,12 +55,12 @@ def fit(
     Raises:
         KeyboardInterrupt: On Ctrl-C, with the rounds so far as its `model`.
     """
-    loss, data, valid = as_loss(loss), checked(data), valid and checked(valid)
+    loss, (data, valid) = as_loss(loss), _checked(data, valid)
     traced = is_traced(loss, data, config, valid, init_model)
     with _precision(data, traced):
-        old_trees = None
+        with hosts_of(data.mesh).together():
+            old_trees = None if init_model is None else resume.kept_trees(init_model, loss, data)
         if init_model is not None:
-            old_trees = resume.kept_trees(init_model, loss, data)
             config = dataclasses.replace(config, intercept=init_model.intercept)
         problem = prepare(loss, data, config, valid)
         if old_trees is not None and (len(old_trees.shape) > 1) != problem.plan.tree_per_output:
@@ -68,7 +70,7 @@ def fit(
         if init_model is not None and old_trees is not None:
             state, losses = resume.resume(problem, state, data.edges, init_model, old_trees)
             history.append(jax.tree.map(_on_host, losses))
-        _raise_if_failed(state, loss)
+        _raise_if_failed(state, loss, data, valid)
 
         def model_of(state: State, rounds: list[chunks.Rounds], *, keep_best: bool = False) -> Model:
             trees = _trees(problem, data, _concatenated([grown for grown, _ in rounds]), old_trees)
@@ -91,7 +93,7 @@ def init(
 ) -> State:
     """The state before the first round: the intercept, and the scores it gives."""
     state = start(_problem(loss, data, config, valid))
-    _raise_if_failed(state, as_loss(loss))
+    _raise_if_failed(state, as_loss(loss), data, valid)
     return state
 
 
@@ -100,7 +102,7 @@ def step(
 ) -> tuple[State, tuple[Tree, dict[str, jax.Array]]]:
     """One round, as the body of a `lax.scan`: the next state, the round's tree, and the mean losses after it."""
     problem = _problem(loss, data, config, valid)
-    wanted = problem.train.objective.outputs, problem.plan.limits.rows
+    wanted = problem.train.objective.outputs, len(problem.train.objective.y)
     if state.raw.shape != wanted or (state.valid_raw is None) != (valid is None):
         raise ValueError(
             "This state belongs to other data, another loss, or another validation set. Make one with `init`."
@@ -118,13 +120,14 @@ def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Conf
     if config.monotone_constraints:
         raise ValueError("refit cannot keep monotone_constraints. Use fit.")
     with _precision(data, is_traced(loss, data, config, model)):
-        trees = resume.kept_trees(model, loss, data)
+        with hosts_of(data.mesh).together():
+            trees = resume.kept_trees(model, loss, data)
         problem = prepare(loss, data, dataclasses.replace(config, early_stopping_rounds=None), None)
         first = start(problem)
         state, values, losses = resume.refitted(
             problem, first, data.edges, dataclasses.replace(trees, columns=()), model.kept_rounds
         )
-        _raise_if_failed(state, loss)
+        _raise_if_failed(state, loss, data, None)
         history = {"train": _on_host(jnp.append(first.losses["train"], losses))}
         return _model(
             loss, problem, state, dataclasses.replace(trees, values=_on_host(values)), history, model.kept_rounds
@@ -132,9 +135,15 @@ def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Conf
 
 
 def _problem(loss: Any, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
-    data = checked(data)
+    data, valid = _checked(data, valid)
     with _precision(data, traced=True):
-        return prepare(as_loss(loss), data, config, valid and checked(valid))
+        return prepare(as_loss(loss), data, config, valid)
+
+
+def _checked(data: Dataset, valid: Dataset | None) -> tuple[Dataset, Dataset | None]:
+    data = checked(data)
+    hosts_of(data.mesh).require_same(**{"use of valid": valid is not None})
+    return data, valid and checked(valid)
 
 
 def _precision(data: Dataset, traced: bool) -> contextlib.AbstractContextManager:
@@ -155,6 +164,7 @@ def _run(
     from tqdm import tqdm
 
     done: tuple[State, list] = state, []  # replaced whole, so that Ctrl-C never finds it half updated
+    hosts = hosts_of(problem.plan.mesh)
     hidden = not progress if progress is not None else False if "ipykernel" in sys.modules else None
     try:
         with tqdm(total=n_rounds, unit="round", disable=hidden, leave=bool(progress)) as bar:
@@ -162,7 +172,9 @@ def _run(
                 done = now, [*done[1], found]
                 bar.set_postfix({name: losses[-1] for name, losses in found[1].items() if len(losses)}, refresh=False)
                 bar.update(len(found[1]["train"]))
-                if callback is not None and callback(model_of(*done)):
+                with hosts.together():
+                    stops = callback is not None and bool(callback(model_of(*done)))
+                if any(hosts.gather(stops)):
                     break
     except KeyboardInterrupt as interrupt:
         interrupt.model = model_of(*done) if done[1] else None  # type: ignore[attr-defined]
@@ -170,14 +182,23 @@ def _run(
     return done
 
 
-def _raise_if_failed(state: State, loss: Loss) -> None:
+def _raise_if_failed(state: State, loss: Loss, data: Dataset, valid: Dataset | None) -> None:
     if isinstance(state.status, jax.core.Tracer) or not state.status:
         return
-    status, (row, in_valid) = int(state.status), map(int, state.fault)
-    where = f"Row {row} of the {'validation' if in_valid else 'training'} data: " if row >= 0 else ""
+    status, (slot, in_valid) = int(state.status), map(int, state.fault)
+    name, rows = ("validation", valid) if in_valid and valid else ("training", data)
+    where = _row_at(slot, rows, name) if slot >= 0 else ""
     if status == Status.BAD_TARGET and loss.domain:
         raise ValueError(f"{where}the loss needs {loss.domain.description}.")
     raise_for(status, where)
+
+
+def _row_at(slot: int, data: Dataset, name: str) -> str:
+    """The start of a message about a padded row, in the user's own numbering."""
+    row = data.shards.local_slot(slot) if data.shards else slot
+    rows = hosts_of(data.mesh).gather(row if row is None or data.order is None else int(data.order[row]))
+    process = next(process for process, row in enumerate(rows) if row is not None)
+    return f"Process {process}: " * (len(rows) > 1) + f"Row {rows[process]} of the {name} data: "
 
 
 def _on_host(array: Any) -> Any:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import AbstractMesh, Mesh, use_abstract_mesh
 
 from jaxboost.config import MAX_HISTOGRAM_BYTES, MAX_LEAVES, MAX_MODEL_BYTES, MAX_SCORES, Config
 from jaxboost.data.dataset import Dataset
+from jaxboost.data.shards import AXIS, hosts_of
 from jaxboost.kernels.dispatch import Kernels
-from jaxboost.kernels.layout import Binned
+from jaxboost.kernels.layout import Binned, padded
 from jaxboost.losses.loss import Loss
 from jaxboost.losses.objective import Objective
 from jaxboost.trees.constraints import Constraints
@@ -18,6 +20,8 @@ from jaxboost.trees.grow import Limits
 
 CHANNELS = 8  # with more outputs than this, splits are searched on a sketch
 AUTOMATIC = -1.0  # a penalty of None
+BY_ROW = ("y", "weight", "extra", "groups")  # what a mesh divides, of an Objective
+_NO_MESH = AbstractMesh((), ())
 
 
 class Settings(NamedTuple):
@@ -51,6 +55,7 @@ class Plan:
 
     Attributes:
         rule: The one rule to compile, or None for a program that can change from "newton" to "secant" as it runs.
+        mesh: The devices that rows are spread over, or None.
     """
 
     kernels: Kernels
@@ -58,6 +63,7 @@ class Plan:
     method: str
     rule: str | None
     tree_per_output: bool
+    mesh: Mesh | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -79,13 +85,16 @@ def is_traced(*trees: Any) -> bool:
 
 def needs_float64(data: Dataset) -> bool:
     """Whether float32 would blur a column that the loss sees: its level dwarfs its spread, or squares overflow."""
-    for column in (data.y, data.offset, *data.extra.values()):
-        if not isinstance(column, np.ndarray) or isinstance(data.weight, jax.core.Tracer):
-            continue
-        stride = -(-len(column) // 4096)
-        sample = column[::stride][slice(None) if data.weight is None else np.asarray(data.weight[::stride]) > 0]
-        sample = np.sort(np.where(np.isfinite(sample), sample, 0).reshape(len(sample), column[0].size).astype(float), 0)
-        if len(sample):
+    samples = []
+    for column in (data.y, data.offset, *(data.extra[name] for name in sorted(data.extra))):
+        if isinstance(column, np.ndarray) and not isinstance(data.weight, jax.core.Tracer):
+            stride = -(-len(column) // 4096)
+            sample = column[::stride][slice(None) if data.weight is None else np.asarray(data.weight[::stride]) > 0]
+            samples.append(np.where(np.isfinite(sample), sample, 0).reshape(len(sample), column[0].size).astype(float))
+    hosts = hosts_of(data.mesh)
+    hosts.require_same(**{"widths of y, offset and extra": [sample.shape[1] for sample in samples]})
+    for parts in zip(*hosts.gather(samples), strict=True):
+        if len(sample := np.sort(np.concatenate(parts), 0)):
             low, lower, middle, upper, high = sample[np.arange(5) * (len(sample) - 1) // 4]
             spread, size = np.where(upper > lower, upper - lower, high - low), np.maximum(abs(low), abs(high))
             if np.any((spread > 0) & (abs(middle) > 2**10 * spread) | (size > 2**30) | (size > 0) & (size < 2**-30)):
@@ -95,23 +104,47 @@ def needs_float64(data: Dataset) -> bool:
 
 def prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
     """`data` and `valid` have been checked. Floats take the precision that JAX is in."""
+    # The loss is traced here and run under `shard_map`, so it must not take on a mesh that the user has set.
+    with (hosts := hosts_of(data.mesh)).together(), use_abstract_mesh(_NO_MESH):
+        problem = _prepare(loss, data, config, valid)
+    if hosts.count > 1:
+        numbers = problem.settings, problem.train.objective.params
+        hosts.require_same(
+            Config=repr(dataclasses.replace(config, n_jobs=None)),
+            parameters=[x.shape if isinstance(x, jax.core.Tracer) else x.tobytes() for x in jax.tree.leaves(numbers)],
+            shapes=[f"{x.dtype}{list(x.shape)}" for x in jax.tree.leaves(problem)],
+        )
+    return problem
+
+
+def _prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
     if not isinstance(config, Config):
         raise TypeError(f"config must be a jaxboost.Config, not a {type(config).__name__}.")
     if valid is not None:
         _require_same_bins(data, valid)
     elif config.early_stopping_rounds:
         raise ValueError("early_stopping_rounds needs a validation set: fit(..., valid=dataset(X, y, like=train)).")
-    dtype, outputs, rows = jax.dtypes.canonicalize_dtype(float), loss.n_outputs or 1, data.binned.by_column.shape[1]
+    if data.mesh is not None and loss.over == "dataset":
+        raise ValueError("A loss over the data set sees all rows at once, so it cannot run on a mesh. Leave out mesh=.")
+    dtype, outputs = jax.dtypes.canonicalize_dtype(float), loss.n_outputs or 1
+    rows = padded((data.shards or data).n_rows)
     limits = Limits(config.max_depth, config.max_leaves, rows, Constraints.of(config, data.columns))
     tree_per_output = outputs > 1 and config.multi_strategy == "one_output_per_tree"
     _require_room(data, config, limits, outputs, tree_per_output)
-    arrays = _examples(loss, data, dtype), valid and _examples(loss, valid, dtype), _settings(config, outputs, dtype)
+    train, watched = _examples(loss, data, dtype), None if valid is None else _examples(loss, valid, dtype)
+    arrays = train, watched, _settings(config, outputs, dtype)
+    kernels = Kernels.choose(config.backend, _platform(data), config.n_jobs, portable=is_traced(arrays))
+    kernels = dataclasses.replace(kernels, axis=None if data.mesh is None else AXIS)
+    rule = None if config.method == "auto" else config.method
+    return Problem(*arrays, Plan(kernels, limits, config.method, rule, tree_per_output, data.mesh))
+
+
+def _platform(data: Dataset) -> str:
+    if data.mesh is not None:
+        return data.mesh.local_devices[0].platform
     codes = data.binned.by_row
     is_placed = isinstance(codes, jax.Array) and not isinstance(codes, jax.core.Tracer)
-    platform = next(iter(codes.devices())).platform if is_placed else jax.default_backend()
-    kernels = Kernels.choose(config.backend, platform, config.n_jobs, portable=is_traced(arrays))
-    rule = None if config.method == "auto" else config.method
-    return Problem(*arrays, Plan(kernels, limits, config.method, rule, tree_per_output))
+    return next(iter(codes.devices())).platform if is_placed else jax.default_backend()
 
 
 def _settings(config: Config, outputs: int, dtype: Any) -> Settings:
@@ -144,12 +177,16 @@ def _settings(config: Config, outputs: int, dtype: Any) -> Settings:
 
 
 def _examples(loss: Loss, data: Dataset, dtype: Any) -> Examples:
-    rows, outputs = data.binned.by_column.shape[1], loss.n_outputs or 1
+    shards, order, outputs = data.shards, data.order, loss.n_outputs or 1
+    rows = shards.local_slots if shards else data.binned.by_column.shape[1]
 
     def pad(column: Any, kind: Any = dtype, mode: str = "edge") -> Any:
-        xp = np if isinstance(column, np.ndarray) else jnp
+        column = shards.whole(column) if shards else column
+        xp: Any = np if isinstance(column, np.ndarray) and not isinstance(order, jax.core.Tracer) else jnp
+        room = [(0, rows - len(column) if order is None else 1)] + [(0, 0)] * (column.ndim - 1)
         with np.errstate(over="ignore"):  # rows of weight 0 may hold anything
-            return xp.pad(column.astype(kind), [(0, rows - len(column))] + [(0, 0)] * (column.ndim - 1), mode)  # type: ignore[call-overload]
+            column = xp.pad(column.astype(kind), room, mode)
+        return column if order is None else column[xp.asarray(order)]
 
     integer = jax.dtypes.canonicalize_dtype(int)
     y = data.y[:, 0] if data.y.shape[1:] == (1,) and loss.n_outputs is None else data.y
@@ -164,17 +201,22 @@ def _examples(loss: Loss, data: Dataset, dtype: Any) -> Examples:
         if y.dtype.kind not in "iu":
             raise
         objective = Objective.bind(loss, pad(y, integer), weight, extra, data.groups, weighted=data.weight is not None)
-    if data.offset is None:
-        return Examples(objective, None, data.binned)
-    if data.offset.shape[1:] not in ((), (outputs,)):
+    if data.offset is not None and data.offset.shape[1:] not in ((), (outputs,)):
         raise ValueError(f"offset has shape {data.offset.shape}, but the loss has {outputs} output(s).")
-    return Examples(objective, pad(data.offset).reshape(rows, -1).T, data.binned)
+    offset = None if data.offset is None else pad(data.offset).reshape(rows, -1).T
+    if shards:
+        by_row = {name: getattr(objective, name) for name in BY_ROW}
+        objective = dataclasses.replace(objective, **jax.tree.map(shards.place, by_row))
+        offset = None if offset is None else shards.place(offset, 1)
+    return Examples(objective, offset, data.binned)
 
 
 def _require_same_bins(data: Dataset, valid: Dataset) -> None:
     known = not any(isinstance(edges, jax.core.Tracer) for edges in (data.edges, valid.edges))
     if valid.columns != data.columns or (known and not np.array_equal(data.edges, valid.edges)):
         raise ValueError("The validation set has its own bins. Make it with dataset(X_val, y_val, like=train).")
+    if valid.mesh != data.mesh:
+        raise ValueError("The validation set is on other devices. Make it with like=train, and without mesh=.")
     if (valid.offset is None) != (data.offset is None):
         raise ValueError("Only one of the training and validation sets has an offset. Give both one, or neither.")
 
@@ -182,10 +224,10 @@ def _require_same_bins(data: Dataset, valid: Dataset) -> None:
 def _require_room(data: Dataset, config: Config, limits: Limits, outputs: int, tree_per_output: bool) -> None:
     layout, channels = data.binned.layout, 1 if tree_per_output else min(outputs, CHANNELS)
     split_bytes = (32 + 4 * layout.category_words) * (outputs if tree_per_output else 1)
-    smaller = "Lower max_depth, or set max_leaves."
+    rows, smaller = data.shards.slots if data.shards else limits.rows, "Lower max_depth, or set max_leaves."
     for what, size, limit, advice in (
         ("leaves in a tree", limits.grown_leaves, MAX_LEAVES, smaller),
-        ("scores (rows × outputs)", limits.rows * outputs, MAX_SCORES, "Use fewer rows or outputs."),
+        ("scores (rows × outputs)", rows * outputs, MAX_SCORES, "Use fewer rows or outputs."),
         ("bytes of histograms", 16 * limits.width * channels * layout.total_cells, MAX_HISTOGRAM_BYTES, smaller),
         (
             "bytes of trees",

@@ -12,12 +12,14 @@ from jaxboost.boosting import rules
 from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.model import RULES, Model
 from jaxboost.boosting.problem import Examples, Problem
+from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.start import State, mean_loss
 from jaxboost.boosting.status import Status
 from jaxboost.boosting.step import advance
 from jaxboost.boosting.transforms import compiled
 from jaxboost.config import MAX_DEPTH
 from jaxboost.data.dataset import Dataset
+from jaxboost.data.schema import flagged
 from jaxboost.losses.loss import Loss
 from jaxboost.trees.levels import route_tree
 from jaxboost.trees.tree import Tree
@@ -36,7 +38,8 @@ def kept_trees(model: Model, loss: Loss, data: Dataset) -> Tree:
         raise ValueError(
             f"The model's scores have shape {np.shape(model.intercept)}, but the loss has n_outputs={loss.n_outputs}."
         )
-    return model.trees if isinstance(model.n_rounds, jax.core.Tracer) else model.trees[: model.n_rounds]
+    trees = dataclasses.replace(model.trees, columns=flagged(model.columns, data.fits_float32))
+    return trees if isinstance(model.n_rounds, jax.core.Tracer) else trees[: model.n_rounds]
 
 
 def leaves_of(problem: Problem, examples: Examples, edges: jax.Array, trees: Tree) -> tuple[Leaves, jax.Array]:
@@ -59,12 +62,13 @@ def resume(problem: Problem, state: State, edges: Any, model: Model, trees: Tree
 
 
 @compiled
+@sharded
 def _add_trees(
     problem: Problem, state: State, edges: jax.Array, trees: Tree, uses_secants: Any, window: Any, status: Any
 ) -> tuple:
     sets = {"train": problem.train} | ({"valid": problem.valid} if problem.valid else {})
 
-    def add(raws: dict[str, jax.Array], trees: Tree) -> tuple:
+    def add(raws: dict[str, jax.Array], trees: Any) -> tuple[dict[str, jax.Array], Any]:
         losses = {}
         for name, examples in sets.items():
             leaves, fits = leaves_of(problem, examples, edges, trees)
@@ -104,6 +108,7 @@ def _add_trees(
 
 
 @compiled
+@sharded
 def refitted(
     problem: Problem, state: State, edges: jax.Array, trees: Tree, rounds: jax.Array
 ) -> tuple[State, jax.Array, jax.Array]:
@@ -112,7 +117,7 @@ def refitted(
     limits = dataclasses.replace(problem.plan.limits, depth=MAX_DEPTH, max_leaves=leaves, rows=leaves)
     problem = dataclasses.replace(problem, plan=dataclasses.replace(problem.plan, limits=limits))
 
-    def one_round(state: State, trees: Tree) -> tuple[State, tuple[jax.Array, jax.Array]]:
+    def one_round(state: State, trees: Tree) -> tuple[State, Any]:
         rows, fits = leaves_of(problem, problem.train, edges, trees)
         status = jnp.where(fits | (state.round >= rounds), state.status, Status.OTHER_BINS).astype(np.int32)
         state, grown = advance(problem, state._replace(status=status), rows.of_row)

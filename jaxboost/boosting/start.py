@@ -11,6 +11,7 @@ from jax import lax
 from jaxboost.boosting import intercept, rules
 from jaxboost.boosting.leaves import implicit
 from jaxboost.boosting.problem import Examples, Problem
+from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.status import Status
 from jaxboost.boosting.transforms import compiled, searching, with_derivatives
 from jaxboost.kernels.dispatch import Kernels
@@ -58,23 +59,25 @@ def total_weight(kernels: Kernels, examples: Examples) -> jax.Array:
 
 def start(problem: Problem) -> State:
     """The start depends on neither the features nor the shape of trees, so it is compiled without them."""
-    train, valid = (examples and examples._replace(binned=None) for examples in (problem.train, problem.valid))
+    train, valid = (examples and examples._replace(binned=None) for examples in (problem.train, problem.valid))  # type: ignore[arg-type]
     plan = dataclasses.replace(problem.plan, limits=None, tree_per_output=False)  # type: ignore[arg-type]
-    return _start(Problem(train, valid, problem.settings, plan))  # type: ignore[arg-type]
+    return _start(Problem(train, valid, problem.settings, plan), None)[0]  # type: ignore[arg-type]
 
 
 @compiled
-def _start(problem: Problem) -> State:
+@sharded
+def _start(problem: Problem, _: None) -> tuple[State]:
     kernels, train, valid = problem.plan.kernels, problem.train, problem.valid
     constant, bend, change, spread, suits_newton, status, fault = searching(_examine, problem)
     constant, bend = with_derivatives(_differentiable, (constant, bend), problem, constant, change, spread)
-    raw, valid_raw = intercept.scores(train, constant), valid and intercept.scores(valid, constant)
-    losses = {"train": mean_loss(kernels, train, raw)} | (
-        {"valid": mean_loss(kernels, valid, valid_raw)} if valid else {}
-    )
+    raw, valid_raw = intercept.scores(train, constant), None
+    losses = {"train": mean_loss(kernels, train, raw)}
+    if valid:
+        valid_raw = intercept.scores(valid, constant)
+        losses["valid"] = mean_loss(kernels, valid, valid_raw)
     best, zero = rules.finite(lax.stop_gradient(losses.get("valid", losses["train"])), np.inf), jnp.zeros((), np.int32)
     uses_secants = ~suits_newton & (problem.plan.method == "auto")
-    return State(
+    state = State(
         raw,
         valid_raw,
         constant,
@@ -89,6 +92,7 @@ def _start(problem: Problem) -> State:
         status,
         fault,
     )
+    return (state,)
 
 
 def _examine(problem: Problem) -> tuple:
@@ -102,9 +106,9 @@ def _examine(problem: Problem) -> tuple:
     length, (steepness, curvature) = rules.newton_length(kernels, g, h), kernels.total(abs(g), h).sum(1)
     has_no_curvature = (curvature == 0) & (steepness > 0) & (problem.plan.method == "newton")
     status, row = intercept.diagnose(kernels, train, raw)
-    valid_status, valid_row = (Status.OK, -1)
-    if valid:
-        valid_status, valid_row = intercept.diagnose(kernels, valid, intercept.scores(valid, constant))
+    valid_status, valid_row = (
+        intercept.diagnose(kernels, valid, intercept.scores(valid, constant)) if valid else (Status.OK, -1)
+    )
     # In order of precedence: a search that ran off to infinity makes every value NaN.
     found = [
         (jnp.where(problem.settings.in_range, Status.OK, Status.BAD_SETTING), -1, False),

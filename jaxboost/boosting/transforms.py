@@ -31,7 +31,7 @@ def _tangent(function: Callable[..., Any], primals: tuple, tangents: tuple) -> t
     moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents[1:])) if not isinstance(t, SymbolicZero)}
 
     def of_moving(values: dict[int, Any]) -> Any:
-        return function(*structure.unflatten([values.get(index, leaf) for index, leaf in enumerate(flat)]))
+        return function(*jax.tree.unflatten(structure, [values.get(index, leaf) for index, leaf in enumerate(flat)]))
 
     tangent = jax.jvp(
         jax.checkpoint(of_moving, prevent_cse=False), ({index: flat[index] for index in moving},), (moving,)

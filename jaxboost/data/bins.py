@@ -10,6 +10,8 @@ from jax import lax
 
 from jaxboost.config import MAX_BINS
 from jaxboost.data.edges import choose, quantiles, sample, sample_size, tally
+from jaxboost.data.float32 import snap
+from jaxboost.data.hosts import ALONE, Hosts
 from jaxboost.data.schema import Schema, labels
 from jaxboost.data.table import Table
 from jaxboost.data.words import floor_words, from_words, to_words
@@ -40,7 +42,7 @@ def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: i
     edges, is_crowded = _device_edges(table, live, max_bins or min(len(table), MAX_BINS))
     is_category = np.array([column.kind == "category" for column in columns])
     if max_bins is None and len(table) > MAX_BINS:
-        _require_exact(np.asarray(is_crowded) & ~is_category, columns)
+        require_exact(np.asarray(is_crowded) & ~is_category, columns)
     return to_words(jnp.where(is_category[:, None], np.inf, edges))
 
 
@@ -56,7 +58,7 @@ def _host_edges(table: Table, columns: Schema, live: np.ndarray | None, max_bins
         features = features[~is_crowded[features]]
     is_crowded = _fill(edges, table, rows, features)
     if max_bins is None:
-        _require_exact(is_crowded, columns)
+        require_exact(is_crowded, columns)
     return edges
 
 
@@ -73,15 +75,23 @@ def _fill(edges: np.ndarray, table: Table, rows: np.ndarray | None, features: np
             chunk = features[first : min(stop, first + step)]
             ordered = table.take(rows, chunk)
             ordered.sort()
-            edges[chunk], is_crowded[chunk] = quantiles(ordered, bins)
-            for index in np.flatnonzero(~is_crowded[chunk]):
-                values, counts = tally(ordered[index])
-                edges[chunk[index]], is_crowded[chunk[index]] = choose(values, counts, bins), len(values) > bins
+            edges[chunk], is_crowded[chunk] = edges_of(ordered, bins)
 
     is_single = np.array([table.precision(feature) == np.float32 for feature in features], bool)
     for alike in features[is_single], features[~is_single]:
         in_parallel(functools.partial(run, alike), len(alike), -(-_THREAD_CELLS // n_rows))
     return is_crowded
+
+
+def edges_of(ordered: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (features, bins) edges of sorted (features, rows), and which have more distinct values than bins."""
+    edges, is_crowded = quantiles(ordered, bins)
+    for index in np.flatnonzero(~is_crowded):
+        values, counts = tally(ordered[index])
+        edges[index], is_crowded[index] = choose(values, counts, bins), len(values) > bins
+    for index in np.flatnonzero(is_crowded):
+        edges[index] = snap(edges[index], ordered[index])
+    return edges, is_crowded
 
 
 @functools.partial(jax.jit, static_argnames="max_bins")
@@ -91,14 +101,15 @@ def _device_edges(X: jax.Array, live: jax.Array | None, max_bins: int) -> tuple[
     size = sample_size(max_bins)
     live = jnp.ones(rows, bool) if live is None else live
 
-    def edges_of(column: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def of_column(column: jax.Array) -> tuple[jax.Array, jax.Array]:
         ordered = jnp.sort(column, stable=False)
         (even,), (holds,) = quantiles(ordered[None], max_bins)
         values, counts = tally(ordered)
-        return jnp.where(holds, even, choose(values, counts, max_bins)), jnp.count_nonzero(counts) > max_bins
+        edges, is_crowded = jnp.where(holds, even, choose(values, counts, max_bins)), (counts > 0).sum() > max_bins
+        return jnp.where(is_crowded, snap(edges, ordered), edges), is_crowded
 
     def of_all_rows(feature: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return edges_of(jnp.where(live, X[:, feature], np.nan))
+        return of_column(jnp.where(live, X[:, feature], np.nan))
 
     if not size or size >= rows:
         return lax.map(of_all_rows, jnp.arange(features))
@@ -106,13 +117,13 @@ def _device_edges(X: jax.Array, live: jax.Array | None, max_bins: int) -> tuple[
     chosen = jnp.searchsorted(live_before, sample(live_before[-1], size, jnp), side="right")
 
     def of_sample(feature: jax.Array) -> tuple[jax.Array, jax.Array]:
-        edges, is_crowded = edges_of(X[chosen, feature])
+        edges, is_crowded = of_column(X[chosen, feature])
         return lax.cond(is_crowded & (live_before[-1] > size), lambda _: (edges, is_crowded), of_all_rows, feature)
 
     return lax.map(of_sample, jnp.arange(features))
 
 
-def _require_exact(is_crowded: np.ndarray, columns: Schema) -> None:
+def require_exact(is_crowded: np.ndarray, columns: Schema) -> None:
     if is_crowded.any():
         raise ValueError(
             f"max_bins=None gives every distinct value a bin, but column {labels(columns)[is_crowded.argmax()]!r} "
@@ -147,8 +158,13 @@ def _sizes(edges: Any, columns: Schema) -> tuple[Any, int]:
     return size, int(max(edges.shape[1], categories.max()) if isinstance(size, jax.core.Tracer) else size.max())
 
 
-def code(table: Table | jax.Array, columns: Schema, edges: Any, like: Binned | None = None) -> tuple[Binned, Any]:
-    """The binned rows, and `edges` padded as a `Dataset` holds them. `like` gives a layout and a type of code."""
+def code(
+    table: Table | jax.Array, columns: Schema, edges: Any, like: Binned | None = None, hosts: Hosts = ALONE
+) -> tuple[Binned, Any]:
+    """The binned rows, yet to be placed, and `edges` padded as a `Dataset` holds them.
+
+    `like` gives a layout and a type of code. Otherwise the layout has room for the missing values of all `hosts`.
+    """
     traced = isinstance(edges, jax.core.Tracer)
     edges = edges if traced else np.asarray(edges)
     size, most = _sizes(edges, columns)
@@ -165,13 +181,10 @@ def code(table: Table | jax.Array, columns: Schema, edges: Any, like: Binned | N
     else:
         X = jnp.asarray(table.block(0, table.n_rows)) if isinstance(table, Table) else table
         by_row, by_column, has_missing = xla.code_rows(X, _limits(floor_words(edges, X.dtype), columns), dtype)
-    has_missing = has_missing if like or traced else np.asarray(has_missing)
+    has_missing = has_missing if like or traced else np.any(hosts.gather(np.asarray(has_missing)), 0)
     is_category = tuple(column.kind == "category" for column in columns)
     binned = Binned(by_row, by_column, like.layout if like else Layout.of(size, has_missing, is_category, most))
-    if isinstance(by_row, jax.core.Tracer):
-        return binned, jnp.asarray(edges)
-    with jax.ensure_compile_time_eval():
-        return jax.device_put((binned, edges), may_alias=True)
+    return binned, edges
 
 
 def _resized(edges: Any, room: int) -> Any:

@@ -108,6 +108,8 @@ def canonical(item: Any) -> Hashable:
     """The str, int, float or bool that stands for an object in every library, or None for a null."""
     if type(item) in (str, int, bool):
         return item
+    if type(item) is float and abs(item) < 2**64:
+        return int(item) if item.is_integer() else item
     if is_null(item):
         return None
     if (kind := _kind(item)) == "text":

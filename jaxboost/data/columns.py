@@ -13,6 +13,7 @@ from jaxboost.data.schema import Column
 from jaxboost.data.table import precision
 
 EXACT = 2**53  # float64 holds every integer up to here
+_FEW_ROWS = 16  # so few are quicker to look up one by one than to index
 _DIGITS = r"(\d+([.,'’\s]\d{2,3})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?"
 _NUMBER = re.compile(rf"[\s'(<>+−$€£¥-]*{_DIGITS}[\s)%$€£¥-]*")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -36,14 +37,18 @@ def learn_column(cells: Cells, name: Any, label: str, *, declared: bool, live: n
     values = [canonical(levels[level]) for level in used.tolist()]
     if cells.kind == "text" and not declared:
         _refuse_disguised(values, used, counts[used], index, label)
-    distinct = set(values) - {None}
+    return Column(name, "category", in_order(set(values) - {None}, label))
+
+
+def in_order(distinct: set, label: str) -> tuple[Hashable, ...]:
+    """A column's categories: numbers, then text."""
     if len(distinct) > MAX_BINS:
         raise ValueError(
             f"Column {label!r} has {len(distinct)} categories, but the limit is {MAX_BINS}. "
             "Drop it if it is an identifier, or merge its rare values."
         )
-    text: Any = {value for value in distinct if type(value) is str}
-    return Column(name, "category", (*sorted(distinct - text), *sorted(text)))  # type: ignore[type-var]
+    text = {value for value in distinct if type(value) is str}
+    return (*sorted(distinct - text), *sorted(text))
 
 
 def _origin(cells: Cells, live: np.ndarray | None) -> int:
@@ -130,19 +135,23 @@ def minus(values: Any, origin: int, dtype: Any) -> Any:
 
 
 def _positions(cells: Cells, column: Column, label: str) -> np.ndarray:
-    index, levels = _levels(cells)
-    if len(index) < len(levels):  # a few rows of a categorical dtype that has many levels
-        index, levels = np.arange(len(index)), [levels[level] if level >= 0 else None for level in index.tolist()]
+    index = None
+    if cells.has_levels and len(cells.values) <= max(_FEW_ROWS, len(cells.levels)):
+        levels: Sequence[Any] = [cells.levels[level] if level >= 0 else None for level in cells.values.tolist()]
+    elif len(cells.values) <= _FEW_ROWS and cells.missing is None and cells.tick == 1:
+        levels = cells.values.tolist()
+    else:
+        index, levels = _levels(cells)
     values = [canonical(level) for level in levels]
     lookup = _lookup(column.categories)
     positions = np.array([*(lookup.get(value, np.nan) for value in values), np.nan], np.float32)
-    if lookup and np.isnan(positions).all():
+    if lookup and lookup.keys().isdisjoint(values):
         # Numbers sort before text, so the two ends show which of them the column had.
         trained = {type(value) is str for value in (column.categories[0], column.categories[-1])}
         given = {type(value) is str for value in values if value is not None}
         if not trained & given and cells.present().any():
             raise changed_kind(label, *(("text", "numbers") if True in trained else ("numbers", "text")))
-    return positions.take(index)
+    return positions[:-1] if index is None else positions.take(index)
 
 
 @functools.lru_cache(256)

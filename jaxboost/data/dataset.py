@@ -2,19 +2,21 @@
 
 import contextlib
 import dataclasses
+import functools
 import numbers
 from typing import Any, Protocol, runtime_checkable
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from jaxboost.config import MAX_BINS, MAX_FEATURES, MAX_ROWS
-from jaxboost.data import bins, rows, tables
+from jaxboost.config import MAX_BINS, MAX_CELLS, MAX_FEATURES, MAX_ROWS
+from jaxboost.data import bins, float32, pooled, rows, tables
 from jaxboost.data.device import as_jax
-from jaxboost.data.schema import Schema, labels
+from jaxboost.data.hosts import Hosts
+from jaxboost.data.schema import Schema, flagged, labels
+from jaxboost.data.shards import Shards, deal, flattened, hosts_of
 from jaxboost.kernels.layout import Binned, padded, row_shape
-
-MAX_CELLS = 2**36  # rows times features: codes take two bytes for each, however sparse X is
 
 
 @jax.tree_util.register_dataclass
@@ -31,8 +33,11 @@ class Dataset:
         edges: (features, room, 2) float64 words. A value has a code of at most t + 1 exactly when it is at most
             `edges[f, t]`. The last bin's edge, the padding and the edges of categorical features are +inf.
         groups: None, or (groups, size) int32 matrices of rows padded with -1, one for each range of group sizes.
+        order: With groups on a mesh, the row in each slot of this process's devices, or -1. Otherwise None.
+        shards: Where the rows are on a mesh, or None.
         columns: What the features are.
-        n_rows: The rows, without padding.
+        fits_float32: The columns' flags again, or `jax.jit` would take equal columns with other flags for the same.
+        n_rows: The rows of this process, without padding.
     """
 
     y: Any
@@ -42,8 +47,16 @@ class Dataset:
     binned: Binned
     edges: Any
     groups: tuple[Any, ...] | None
+    order: Any
+    shards: Shards | None = dataclasses.field(metadata={"static": True})
     columns: Schema = dataclasses.field(metadata={"static": True})
+    fits_float32: tuple[bool, ...] = dataclasses.field(metadata={"static": True})
     n_rows: int = dataclasses.field(metadata={"static": True})
+
+    @property
+    def mesh(self) -> Mesh | None:
+        """The devices that hold the rows, along one axis."""
+        return self.shards.mesh if self.shards else None
 
     def __repr__(self) -> str:
         categorical = sum(column.kind == "category" for column in self.columns)
@@ -51,6 +64,7 @@ class Dataset:
         parts += [f"{categorical} categorical"] if categorical else []
         parts += [name for name in ("weight", "offset", "groups") if getattr(self, name) is not None]
         parts += [f"extra={list(self.extra)}"] if isinstance(self.extra, dict) and self.extra else []
+        parts += [f"{self.shards.mesh.size} devices"] if self.shards else []
         return f"Dataset({', '.join(parts)})"
 
 
@@ -76,6 +90,7 @@ def dataset(
     categorical: Any = None,
     max_bins: int | None = 255,
     like: Dataset | Fitted | None = None,
+    mesh: Mesh | None = None,
 ) -> Dataset:
     """Validate and bin a table.
 
@@ -91,35 +106,88 @@ def dataset(
         like: A `Dataset` whose columns, categories and bins to reuse, as a validation set must. Or a `Model` to go on
             training: its columns and categories are reused, and its thresholds join this table's own edges.
             Either way `categorical` is not needed.
+        mesh: Devices to spread the rows over, whatever its axes. A `Dataset` given as `like` passes on its own. If it
+            spans several processes, each calls this with its own rows.
     """
-    if max_bins is not None and not (isinstance(max_bins, numbers.Integral) and 2 <= int(max_bins) <= MAX_BINS):
-        raise ValueError(f"max_bins must be None or a whole number from 2 to {MAX_BINS}, but is {max_bins!r}.")
     if like is not None and not isinstance(like, Dataset | Fitted):
         raise TypeError(f"like must be a Dataset or a Model, but is a {type(like).__name__}.")
     traced = isinstance(X, jax.core.Tracer)
     if isinstance(like, Dataset):
         _require_whole(like)
         traced |= isinstance(like.edges, jax.core.Tracer)
+    mesh = like.mesh if mesh is None and isinstance(like, Dataset) else flattened(mesh)
+    hosts = hosts_of(mesh)
     # Rows that are known while someone else's function is traced are binned there and then.
     with contextlib.nullcontext() if traced else jax.ensure_compile_time_eval():
-        X = _nearest(X)
-        source = tables.Source(X)
-        n_rows = source.n_rows
-        _require_size(n_rows, len(source.names if like is None else like.columns))
-        fields = _fields(y, weight, offset, extra, n_rows, copy=True)
-        buckets = None if groups is None else rows.bucket_groups(groups, n_rows, fields["weight"])
-        live = _live(fields["weight"], X)
-        if like is None:
-            table, columns = source.learn(categorical, live)
-        else:
-            _require_categories(categorical, like.columns)
-            table, columns = source.read(like.columns), like.columns
-        if isinstance(like, Dataset):
-            binned, edges = bins.code(table, columns, like.edges, like.binned)
-        else:
-            edges = bins.find_edges(table, columns, live, max_bins and int(max_bins))
-            binned, edges = bins.code(table, columns, edges if like is None else bins.unite(edges, *_splits(like)))
-    return Dataset(**fields, binned=binned, edges=edges, groups=buckets, columns=columns, n_rows=n_rows)
+        with hosts.together():
+            _require_bins(max_bins)
+            if hosts.count > 1:
+                _require_untraced(X, y, weight, offset, extra)
+            X = _nearest(X, hosts)
+            source = tables.Source(X)
+            n_rows = source.n_rows
+            _require_size(n_rows, len(source.names if like is None else like.columns))
+            fields = _fields(y, weight, offset, extra, n_rows, copy=True)
+            group = None if groups is None else rows.group_numbers(groups, n_rows, fields["weight"])
+            live = _live(fields["weight"], X)
+        hosts.require_same(max_bins=max_bins, groups=groups is not None, like=type(like).__name__)
+        table, columns = _read(hosts, source, categorical, live, like)
+        binned, edges = _bin(hosts, table, columns, live, max_bins and int(max_bins), like)
+        columns = flagged(columns, np.all(hosts.gather(float32.fits(table, edges, live)), 0))
+        placed = _place(mesh, binned, edges, group, n_rows)
+    flags = tuple(column.fits_float32 for column in columns)
+    return Dataset(**fields, **placed, columns=columns, fits_float32=flags, n_rows=n_rows)
+
+
+def _read(hosts: Hosts, source: tables.Source, categorical: Any, live: Any, like: Any) -> tuple[Any, Schema]:
+    if like is None:
+        with hosts.together():
+            table, own = source.learn(categorical, live)
+        if hosts.count == 1:
+            return table, own
+        columns = pooled.pool_columns(hosts, table, own)
+    else:
+        columns = like.columns
+    with hosts.together():
+        _require_categories(categorical if like is not None else None, columns)
+        return source.read(columns), columns
+
+
+def _bin(hosts: Hosts, table: Any, columns: Schema, live: Any, max_bins: int | None, like: Any) -> tuple[Binned, Any]:
+    if isinstance(like, Dataset):
+        return bins.code(table, columns, like.edges, like.binned)
+    find_edges = bins.find_edges if hosts.count == 1 else functools.partial(pooled.pool_edges, hosts)
+    edges = find_edges(table, columns, live, max_bins)
+    return bins.code(table, columns, edges if like is None else bins.unite(edges, *_splits(like)), hosts=hosts)
+
+
+def _place(mesh: Mesh | None, binned: Binned, edges: Any, group: np.ndarray | None, n_rows: int) -> dict[str, Any]:
+    """The fields of a `Dataset` that depend on where its rows are."""
+    shards, order, parts = None, None, [slice(None)]
+    if mesh is not None:
+        dealt = None if group is None else deal(group, len(mesh.local_devices))
+        shards = Shards.of(mesh, n_rows, dealt)
+        if dealt is not None:
+            order, parts = shards.row_of_slot(dealt), dealt  # type: ignore[assignment]
+        binned = shards.place_codes(binned, order)
+    elif isinstance(binned.by_row, jax.core.Tracer):
+        edges = jax.numpy.asarray(edges)
+    else:
+        with jax.ensure_compile_time_eval():
+            binned, edges = jax.device_put((binned, edges), may_alias=True)
+    buckets = None if group is None else rows.bucket_groups([group[part] for part in parts], hosts_of(mesh))
+    return {"binned": binned, "edges": edges, "groups": buckets, "order": order, "shards": shards}
+
+
+def _require_untraced(*columns: Any) -> None:
+    """Under a transform, JAX would take each process's own rows for copies of one array."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(columns)):
+        raise TypeError("Data of several processes cannot be traced. Call dataset and fit outside jit, vmap and grad.")
+
+
+def _require_bins(max_bins: Any) -> None:
+    if max_bins is not None and not (isinstance(max_bins, numbers.Integral) and 2 <= int(max_bins) <= MAX_BINS):
+        raise ValueError(f"max_bins must be None or a whole number from 2 to {MAX_BINS}, but is {max_bins!r}.")
 
 
 def _require_size(n_rows: int, features: int) -> None:
@@ -129,14 +197,14 @@ def _require_size(n_rows: int, features: int) -> None:
             raise ValueError(f"X has {size} {what}, but must have from 1 to {limit}.")
 
 
-def _nearest(X: Any) -> Any:
-    """A JAX array in host memory as a NumPy view, which is binned faster and compiles nothing."""
+def _nearest(X: Any, hosts: Hosts) -> Any:
+    """A JAX array as NumPy if it is in host memory, where that is binned faster, or if hosts must pool it."""
     X = jax.lax.stop_gradient(X) if isinstance(X, jax.core.Tracer) else X
     if not tables.on_device(X):
         return X
     X = as_jax(X)
     in_host_memory = not isinstance(X, jax.core.Tracer) and all(device.platform == "cpu" for device in X.devices())
-    return np.asarray(X) if in_host_memory else X
+    return np.asarray(X) if in_host_memory or hosts.count > 1 else X
 
 
 def _live(weight: Any, X: Any) -> Any:
@@ -168,8 +236,12 @@ def checked(data: Dataset) -> Dataset:
     """`data` with its replaceable fields validated and turned into arrays. Of tracers, only shapes are checked."""
     if not isinstance(data, Dataset):
         raise TypeError(f"Expected a Dataset, but got a {type(data).__name__}. Make one with jaxboost.dataset(X, y).")
-    _require_whole(data)
-    return dataclasses.replace(data, **_fields(data.y, data.weight, data.offset, data.extra, data.n_rows, copy=False))
+    with (hosts := hosts_of(data.mesh)).together():
+        if hosts.count > 1:
+            _require_untraced(data)
+        _require_whole(data)
+        fields = _fields(data.y, data.weight, data.offset, data.extra, data.n_rows, copy=False)
+    return dataclasses.replace(data, **fields)
 
 
 def _fields(y: Any, weight: Any, offset: Any, extra: Any, n_rows: int, *, copy: bool) -> dict[str, Any]:
@@ -199,13 +271,16 @@ def _is_whole(data: Dataset) -> bool:
     if not isinstance(data.binned, Binned) or np.ndim(data.edges) != 3 or data.n_rows < 1:
         return False
     features, room, layout = len(data.columns), np.shape(data.edges)[1], data.binned.layout
-    groups, width = row_shape(features)
+    (groups, width), shards = row_shape(features), data.shards
+    slots = shards.slots * shards.mesh.size if shards else padded(data.n_rows)
     dtype = np.uint8 if room == 255 else np.uint16
     return (
         has(data.edges, (features, room, 2), np.uint32)
-        and has(data.binned.by_row, (groups, padded(data.n_rows), width), dtype)
-        and has(data.binned.by_column, (features, padded(data.n_rows)), dtype)
+        and has(data.binned.by_row, (groups, slots, width), dtype)
+        and has(data.binned.by_column, (features, slots), dtype)
         and all(has(array, (features,), np.int32) for array in (layout.start, layout.size, layout.cells))
+        and (shards is None or data.n_rows <= shards.local_slots)
+        and (has(data.order, (shards.local_slots,), np.int32) if shards and data.groups else data.order is None)
         and layout.categorical == tuple(column.kind == "category" for column in data.columns)
         and (data.groups is None or (isinstance(data.groups, tuple) and _are_buckets(data.groups, data.n_rows)))
     )

@@ -70,6 +70,8 @@ def _pandas_cells(series: Any) -> Cells:
         return from_array(series.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), series.isna().to_numpy())
     if dtype.kind == "M" and hasattr(dtype, "tz"):
         return from_array(series.dt.tz_convert(None).to_numpy())
+    if len(series) <= _FEW_ROWS:
+        return from_levels(*factorize(series.to_numpy(object).tolist()))
     index, levels = series.factorize()
     return from_levels(index, np.asarray(levels, object).tolist())
 

@@ -10,7 +10,10 @@ import numpy as np
 
 from jaxboost.data.cells import factorize, is_null
 from jaxboost.data.device import as_jax, on_device
+from jaxboost.data.hosts import Hosts
 from jaxboost.kernels.layout import padded
+
+_RANKS = 16  # powers of four that a group's size may round up to
 
 
 def per_row(values: Any, name: str, n_rows: int, *, copy: bool = False) -> Any:
@@ -137,26 +140,34 @@ def _require(holds: Any, values: Any, weight: Any, rule: str) -> None:
         raise ValueError(f"{rule}, but row {rows[0]} is {found}{more}. Fix or drop them, or set their weight to 0.")
 
 
-def bucket_groups(ids: Any, n_rows: int, weight: Any) -> tuple[np.ndarray, ...]:
-    """One (groups, size) int32 matrix of rows, padded with -1, for each power of four that group sizes round up to."""
-    group = _group_numbers(ids, n_rows, weight)
-    order = np.argsort(group, kind="stable")
-    sizes = np.bincount(group)
-    starts = np.cumsum(sizes) - sizes
-    widths = 4 ** ((np.frexp(np.maximum(sizes, 2) - 1)[1].astype(int) + 1) // 2)
-    buckets = []
-    for width in np.unique(widths):
-        members = np.flatnonzero(widths == width)
-        # A group's cost may be quadratic in its width, so a bucket is no wider than its largest group needs.
-        place = np.arange(padded(int(sizes[members].max()), 4, 1))
-        is_real = place < sizes[members, None]
-        bucket = np.full((padded(len(members), 1, 4), len(place)), -1, np.int32)
-        bucket[: len(members)][is_real] = order[(starts[members, None] + place)[is_real]]
-        buckets.append(bucket)
-    return tuple(buckets)
+def bucket_groups(parts: list[np.ndarray], hosts: Hosts) -> tuple[np.ndarray, ...]:
+    """One (groups, size) int32 matrix of rows, padded with -1, for each power of four that group sizes round up to.
+
+    `parts` has the `group_numbers` of each of this process's devices. A matrix has an equal stretch for each of them,
+    in which rows are counted from the device's first.
+    """
+    sizes = [np.bincount(group) for group in parts]
+    ranks = [np.where(size > 0, (np.frexp(np.maximum(size, 2) - 1)[1] + 1) // 2, 0) for size in sizes]
+    # A group's cost may be quadratic in its width, so a bucket is no wider than its largest group needs.
+    needs = np.zeros((len(parts), _RANKS, 2), int)
+    for need, size, own in zip(needs, sizes, ranks, strict=True):
+        need[:, 0] = np.bincount(own, size > 0, _RANKS)
+        np.maximum.at(need[:, 1], own, size)
+    buckets = {
+        rank: np.full((len(parts), padded(count, 1, 4), padded(width, 4, 1)), -1, np.int32)
+        for rank, (count, width) in enumerate(np.max(hosts.gather(needs.max(0)), 0).tolist())
+        if count
+    }
+    for device, (group, size) in enumerate(zip(parts, sizes, strict=True)):
+        order, starts = np.argsort(group, kind="stable"), np.cumsum(size) - size
+        for rank, bucket in buckets.items():
+            members, place = np.flatnonzero(ranks[device] == rank), np.arange(bucket.shape[2])
+            is_real = place < size[members, None]
+            bucket[device, : len(members)][is_real] = order[(starts[members, None] + place)[is_real]]
+    return tuple(bucket.reshape(-1, bucket.shape[2]) for bucket in buckets.values())
 
 
-def _group_numbers(ids: Any, n_rows: int, weight: Any) -> np.ndarray:
+def group_numbers(ids: Any, n_rows: int, weight: Any) -> np.ndarray:
     """(rows,) groups numbered in the order of their first rows, whatever the type of an id."""
     if isinstance(ids, jax.core.Tracer):
         raise TypeError("groups sets the shapes of the program, so it cannot be traced. Close over a NumPy array.")

@@ -1,7 +1,7 @@
 """What a model remembers about the columns it was trained on."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal
 
 
@@ -15,15 +15,26 @@ class Column:
             its position in `categories`. An unseen category is a missing value.
         categories: The values of a categorical column: str, int, float or bool.
         origin: Subtracted from integers before they become floats, so that those beyond 2^53 stay distinct.
+        fits_float32: Whether every training value stays on its side of each bin edge when both are cast to float32.
+            It describes the rows and not how to read them, so columns that differ only in this are equal.
     """
 
     name: str | int | None = None
     kind: Literal["number", "category", "datetime", "duration"] = "number"
     categories: tuple[Hashable, ...] = ()
     origin: int = 0
+    fits_float32: bool = dataclasses.field(default=True, compare=False)
 
 
 Schema = tuple[Column, ...]
+
+
+def flagged(columns: Schema, fits_float32: Iterable[bool]) -> Schema:
+    """`columns`, which go on fitting float32 only where these further rows do too."""
+    return tuple(
+        column if fits else dataclasses.replace(column, fits_float32=False)
+        for column, fits in zip(columns, fits_float32, strict=True)
+    )
 
 
 def labels(columns: Schema) -> list[str]:

@@ -83,13 +83,14 @@ def _check_columns(columns: Schema) -> None:
             isinstance(column.name, str | int | None)
             and column.kind in _KINDS
             and isinstance(column.origin, int)
+            and isinstance(column.fits_float32, bool)
             and abs(column.origin) < 2**127
             and (column.kind == "category" or not column.categories)
             and all(isinstance(value, str | int | float) and value == value for value in column.categories)
             and len(set(column.categories)) == len(column.categories)
         )
         if not valid:
-            raise ValueError(f"Column {index} has an invalid name, kind, origin or list of categories.")
+            raise ValueError(f"Column {index} has an invalid name, kind, origin, flag or list of categories.")
     names = [column.name for column in columns if column.name is not None]
     if not columns or len(set(names)) < len(names):
         raise ValueError("A model must have columns, and their names must be distinct.")

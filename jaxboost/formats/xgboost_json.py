@@ -56,7 +56,7 @@ def serialize(model: Model, nodes: Nodes, recode: bool) -> bytes:
         "feature_types": ["c" if column.kind == "category" else "float" for column in columns] * has_categories,
         "gradient_booster": {"name": "gbtree", "model": booster},
         "learner_model_param": {
-            "base_score": str(np.float32(base_score)),
+            "base_score": f"[{np.float32(base_score)!s}]",
             "boost_from_average": "0",
             "num_class": str(outputs if is_softmax else 0),
             "num_feature": str(len(columns)),
@@ -71,7 +71,7 @@ def serialize(model: Model, nodes: Nodes, recode: bool) -> bytes:
 
 def _check_float32(model: Model, nodes: Nodes) -> None:
     for feature in split_features(nodes):
-        if not getattr(model.columns[feature], "fits_float32", True):
+        if not model.columns[feature].fits_float32:
             raise ValueError(
                 f"XGBoost compares in float32, which would carry training values of column "
                 f"{labels(model.columns)[feature]!r} across a threshold. Use export.to_onnx, which keeps float64; or "

@@ -183,7 +183,9 @@ def _merged(trees: list[Tree], given: Schema | None = None) -> Schema:
                 old = dataclasses.replace(new, name=old.name)
             if old.kind != new.kind:
                 raise ValueError(f"Column {labels(given)[index]!r} is used both as a {old.kind} and as a {new.kind}.")
-            columns[index] = dataclasses.replace(old, categories=tuple(dict.fromkeys(old.categories + new.categories)))
+            categories = tuple(dict.fromkeys(old.categories + new.categories))
+            fits = columns[index].fits_float32 and new.fits_float32
+            columns[index] = dataclasses.replace(old, categories=categories, fits_float32=fits)
             numeric.add(index)
     return tuple(columns)
 

@@ -82,7 +82,7 @@ def test_edges_lie_between_values_and_codes_follow_them(rows, max_bins, dtype):
 
 def test_edges_are_midpoints():
     np.testing.assert_array_equal(edges(binned(np.array([[4.0], [1], [2], [2]]))), [1.5, 3])
-    np.testing.assert_array_equal(edges(binned(np.arange(8.0)[:, None], max_bins=4)), [1.5, 3.5, 5.5])
+    np.testing.assert_array_equal(edges(binned(np.arange(8, dtype="f4")[:, None], max_bins=4)), [1.5, 3.5, 5.5])
 
 
 def test_quantile_bins_are_even_for_sorted_and_periodic_columns():
@@ -193,7 +193,7 @@ def test_traced_bins_equal_host_bins(rows, max_bins):
 def test_a_concrete_device_array_is_binned_like_a_host_array(monkeypatch):
     X, options = awkward(300), {"categorical": [2], "weight": np.arange(300) % 3}
     host = binned(X, **options)
-    monkeypatch.setattr("jaxboost.data.dataset._nearest", lambda X: X)  # as if the CPU were an accelerator
+    monkeypatch.setattr("jaxboost.data.dataset._nearest", lambda X, hosts: X)  # as if the CPU were an accelerator
     device = binned(jnp.asarray(X), **options)
     assert_same_bins(device, host)
     assert jax.tree.structure(device) == jax.tree.structure(host)

@@ -180,6 +180,7 @@ def test_only_onnx_takes_a_column_that_needs_float64(tmp_path):
     ("tree", "link", "message"),
     [
         (split(0, 0, 0, 1), lambda raw: raw**2, "custom inverse link"),
+        (split(0, 0, 0, 1), "expm1", "cannot hold the inverse link 'expm1'"),
         (split("day", datetime.date(2024, 1, 1), 0, 1), "identity", "'day', a datetime"),
         (dataclasses.replace(split(0, 0, 0, 1), columns=(Column(origin=2**60),)), "identity", "Subtract a constant"),
     ],

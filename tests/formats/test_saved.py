@@ -2,6 +2,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import pathlib
 import pickle
 import struct
 
@@ -177,3 +178,17 @@ def test_permissions_and_links_are_kept(path):
     assert (link.is_symlink(), path.read_bytes(), path.stat().st_mode & 0o777) == (True, b"second", 0o640)
     with pytest.raises(ValueError, match="not a regular file"):
         write_atomically(path.parent, b"")
+
+
+def test_a_file_of_version_1_still_loads():
+    """The file is never written again: what it predicts is what users' old files must go on predicting."""
+    model = load(pathlib.Path(__file__).with_name("version1.jaxboost"))
+    rows = {
+        "size": [-1, 0.3, np.nan, 2, 0.1, -0.4],
+        "town": ["Ely", "Ayr", "Köln", None, "Lima", "Ely"],
+        "day": np.array(["2024-01-05", "2024-03-30", "NaT", "2024-02-01", "2024-03-01", "2024-03-20"], "M8[D]"),
+        "second": 1700000000 + np.array([0, 1, 1, 0, 0, 1]),
+    }
+    wanted = [0.049473638996, 0.411561003645, 0.496800946884, 0.993907926722, 0.019332251451, 0.844749786259]
+    np.testing.assert_allclose(model.predict(rows), wanted, rtol=1e-6)
+    assert [column.fits_float32 for column in model.columns] == [True, True, True, False]
