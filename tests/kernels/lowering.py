@@ -8,9 +8,6 @@ import numpy as np
 import jaxboost as jb
 from tests import common
 
-# What JAX itself puts in a program.
-JAX_CALLS = {"Sharding", "ApproxTopK", "mhlo.topk"}
-
 
 def lower_fit(platform, outputs=None, backend="auto"):
     """Both rules, a categorical column, missing values and a validation set; then a prediction."""
@@ -30,4 +27,4 @@ def lower_fit(platform, outputs=None, backend="auto"):
 
 def custom_calls(lowered):
     """The targets, which include those of host callbacks."""
-    return set(re.findall(r'custom_call @"?([^"(]+)', lowered.as_text())) - JAX_CALLS
+    return set(re.findall(r'custom_call @"?([^"(]+)', lowered.as_text()))
