@@ -75,7 +75,8 @@ def test_derivatives_under_jit_match_differences():
         rated = dataclasses.replace(config, learning_rate=rate)
         return jb.fit(scaled, dataclasses.replace(train, y=y), rated, valid=valid).history["valid"][-1]
 
-    by_y, by_rate = jax.jit(jax.grad(score, (1, 2)))(train, train.y, 0.5)
+    with jax.set_mesh(mesh_of(4)):
+        by_y, by_rate = map(np.asarray, jax.jit(jax.grad(score, (1, 2)))(train, train.y, 0.5))
     along_y = score(train, train.y + 3e-3 * way, 0.5) - score(train, train.y - 3e-3 * way, 0.5)
     assert_allclose(by_y @ way, along_y / 6e-3, rtol=0.02)
     assert_allclose(by_rate, (score(train, train.y, 0.501) - score(train, train.y, 0.499)) / 2e-3, rtol=0.02)
