@@ -9,7 +9,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-MAX_ROWS = 2**30  # every row may round one fixed-point unit up, on top of 2^30 units in all
+MAX_ROWS = 2**30 - 2**16  # every row may round one fixed-point unit up, on top of 2^30 units in all
 MAX_FEATURES = 2**20
 MAX_CELLS = 2**36  # rows times features on one host: codes take two bytes for each, however sparse X is
 MAX_BINS = 2**16 - 1  # bins or categories of one column; one more code stands for a missing value

@@ -223,8 +223,8 @@ def _trees(problem: Problem, data: Dataset, grown: levels.Grown, before: Tree | 
 
 
 def _model(loss: Loss, problem: Problem, state: State, trees: Tree, history: dict[str, Any], kept: Any) -> Model:
-    constant, status, kept, uses_secants, window = map(
-        _on_host, (state.intercept, state.status, kept, state.uses_secants, state.window)
+    constant, status, kept, uses_secants, memory = jax.tree.map(
+        _on_host, (state.intercept, state.status, kept, state.uses_secants, state.memory)
     )
     if isinstance(kept, jax.core.Tracer):
         is_kept = (jnp.arange(len(trees)) < kept).reshape(-1, *[1] * (trees.values.ndim - 1))
@@ -237,4 +237,4 @@ def _model(loss: Loss, problem: Problem, state: State, trees: Tree, history: dic
         else np.array(RULES.index(problem.plan.method), np.int32)
     )
     terms = split_intercept(constant[0] if loss.n_outputs is None else constant)
-    return Model(trees, terms, history, status, kept, rule, {"window": window}, loss.inverse_link)
+    return Model(trees, terms, history, status, kept, rule, memory, loss.inverse_link)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxboost.boosting import rules
 from jaxboost.boosting.problem import Problem, prepare
+from jaxboost.boosting.round import Round
 from jaxboost.boosting.start import start
 from jaxboost.boosting.transforms import compiled
 from jaxboost.config import Config
@@ -26,6 +27,6 @@ def working_derivatives(loss: Any, raw: Any, y: Any, **extra: Any) -> tuple[str,
 @compiled
 def _derivatives(problem: Problem) -> tuple[jax.Array, ...]:
     state, kernels, objective = start(problem), problem.plan.kernels, problem.train.objective
-    window = rules.adapt_window(kernels, objective, state.raw, state.window, state.spread)
+    window = Round(problem, state, objective).window()
     both = rules.secant(kernels, objective, state.raw, window), rules.exact(objective, state.raw)
     return state.uses_secants, *jax.lax.cond(state.uses_secants, lambda: both[0], lambda: both[1])

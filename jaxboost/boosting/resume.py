@@ -56,15 +56,15 @@ def values_of(trees: Tree) -> jax.Array:
 
 def resume(problem: Problem, state: State, edges: Any, model: Model, trees: Tree) -> tuple[State, dict[str, jax.Array]]:
     """The state after the model's trees, and the losses of these data after each of them."""
-    window = model.resume.get("window", np.zeros(state.window.shape))
-    memory = model.rule == RULES.index("secant"), window.astype(state.raw.dtype), model.status
-    return _add_trees(problem, state, edges, dataclasses.replace(trees, columns=()), *memory)
+    memory = {name: model.resume.get(name, np.zeros(x.shape)).astype(x.dtype) for name, x in state.memory.items()}
+    known = model.rule == RULES.index("secant"), memory, model.status
+    return _add_trees(problem, state, edges, dataclasses.replace(trees, columns=()), *known)
 
 
 @compiled
 @sharded
 def _add_trees(
-    problem: Problem, state: State, edges: jax.Array, trees: Tree, uses_secants: Any, window: Any, status: Any
+    problem: Problem, state: State, edges: jax.Array, trees: Tree, uses_secants: Any, memory: Any, status: Any
 ) -> tuple:
     sets = {"train": problem.train} | ({"valid": problem.valid} if problem.valid else {})
 
@@ -101,7 +101,7 @@ def _add_trees(
         best_round=best,
         best_loss=watched[best],
         uses_secants=state.uses_secants | (uses_secants & (problem.plan.method == "auto")),
-        window=window,
+        memory=memory,
         status=problems[(problems != 0).argmax()].astype(np.int32),
     )
     return state, losses

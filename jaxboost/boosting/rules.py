@@ -7,7 +7,6 @@
 Nothing here has units of its own: lengths come from the loss, so scaling a loss or its scores scales every result.
 """
 
-import os
 from typing import Any
 
 import jax
@@ -18,8 +17,8 @@ from jax import lax
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.losses.objective import Objective
 
-_T = lambda k, v: float(os.environ.get(k, v))
-_FLOOR = _T("FLOOR", 0.05)  # of the mean curvature: a row far from its kink still counts towards a leaf's size
+_WINDOW = 1.1  # the change of g across the window, as a multiple of its size: about half the rows change sign
+_FLOOR = 0.2  # of the mean curvature: a row far from its kink still counts towards a leaf's size
 
 
 def ratio(above: jax.Array, below: jax.Array) -> jax.Array:
@@ -43,18 +42,12 @@ def exact(objective: Objective, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
     return finite(objective.gradient(raw)), jnp.where((h > 0) & (h < np.inf), h, 0)
 
 
-def newton_length(kernels: Kernels, g: jax.Array, h: jax.Array) -> jax.Array:
-    """(outputs,) the typical length of one row's Newton step."""
-    moments = kernels.moments(h, g)
-    return ratio(moments.size, moments.h)
-
-
 def survey(
     kernels: Kernels, objective: Objective, raw: jax.Array, g: jax.Array, h: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Whether Newton steps suit the loss here, and by what log-factor its curvature changes over a Newton length."""
-    length, rows = newton_length(kernels, g, h), kernels.total(jnp.sign(objective.weight))[0]
-    signs, sum_h = objective.signs(), kernels.total(h)[0]
+    moments, rows = kernels.moments(h, g), kernels.total(jnp.sign(objective.weight))[0]
+    signs, sum_h, length = objective.signs(), moments.h, ratio(moments.size, moments.h)
 
     def one_output(k: Any) -> tuple[jax.Array, jax.Array]:
         def curvature_at(lengths: jax.Array) -> jax.Array:
@@ -81,14 +74,22 @@ def unmet_share(objective: Objective) -> float:
     return 0.3 if objective.couples_rows else 0.005
 
 
+def lopsidedness(kernels: Kernels, g: jax.Array) -> jax.Array:
+    """(outputs,) 1/4p(1 − p), if a share p of the rows pull up: the rows that tell as much as one does of a median."""
+    up, down = kernels.total((g < 0).astype(g.dtype), (g > 0).astype(g.dtype))
+    return 1 / jnp.maximum(ratio(4 * up * down, (up + down) ** 2), 1 / 25)
+
+
 def adapt_window(
-    kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.Array, start: jax.Array
+    kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.Array, start: jax.Array, lopsided: jax.Array
 ) -> jax.Array:
-    """(outputs,) half-widths over which g changes by half its size. A window of 0 is found afresh from `start`.
+    """(outputs,) half-widths over which g changes by about its size. A window of 0 is found afresh from `start`.
 
     Rows that already sit at a kink are left out, or a fitted majority would shrink the window to nothing.
+    A lopsided loss gets a narrower window, or the common side would drown the rare one.
     """
     g, signs = finite(objective.gradient(raw)), objective.signs()
+    target = _WINDOW / lopsided**0.8
 
     def one_output(k: Any) -> jax.Array:
         def refine(_: Any, width: jax.Array) -> jax.Array:
@@ -102,7 +103,7 @@ def adapt_window(
             near = change(width / 32)
             counts = near < abs(g[k])
             changed, size = kernels.total(jnp.where(counts, change(width), 0), jnp.where(counts, abs(g[k]), 0))
-            factor = jnp.where(size > 0, jnp.clip(_T("WIN", 1.0) * size / changed, 1 / 4, 4) ** 0.7, 1 / 4)
+            factor = jnp.where(size > 0, jnp.clip(target[k] * size / changed, 1 / 4, 4) ** 0.7, 1 / 4)
             return jnp.clip(width * factor, 1e-30, 1e30)
 
         is_new = window[k] == 0

@@ -8,13 +8,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.boosting import intercept, rules
+from jaxboost.boosting import intercept, penalties, rules
 from jaxboost.boosting.leaves import implicit
 from jaxboost.boosting.problem import Examples, Problem
 from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.status import Status
 from jaxboost.boosting.transforms import compiled, searching, with_derivatives
-from jaxboost.kernels.dispatch import Kernels
+from jaxboost.kernels.dispatch import Kernels, Moments
+
+
+class Scales(NamedTuple):
+    """What the loss is like at the intercept. All but `spread` and `loss` are (outputs,).
+
+    Attributes:
+        bend: The relative change of curvature for each unit of score.
+        least_curvature: The floor under the default penalties.
+        lopsidedness: See `rules.lopsidedness`.
+        spread: The targets' spread, where the search for a window starts.
+        loss: The mean training loss.
+    """
+
+    bend: jax.Array
+    least_curvature: jax.Array
+    lopsidedness: jax.Array
+    spread: jax.Array
+    loss: jax.Array
 
 
 class State(NamedTuple):
@@ -28,9 +46,8 @@ class State(NamedTuple):
         round: The rounds done.
         best_round: The round of the lowest validation loss, `best_loss`.
         uses_secants: Whether `method="auto"` has found that Newton steps do not suit the loss.
-        window: (outputs,) the secant rule's half-widths; 0 before its first round.
-        spread: The targets' spread, where the search for a window starts.
-        bend: (outputs,) the relative change of the loss's curvature for each unit of score.
+        memory: What a round leaves for the next, and a model keeps: the secant rule's (outputs,) "window", which is 0
+            before its first round, and the "noise" and "overfit" of `penalties.estimate_noise`.
         status: A `Status`. `fault` is the row at fault or -1, and whether that is a validation row.
     """
 
@@ -42,9 +59,8 @@ class State(NamedTuple):
     best_round: jax.Array
     best_loss: jax.Array
     uses_secants: jax.Array
-    window: jax.Array
-    spread: jax.Array
-    bend: jax.Array
+    memory: dict[str, jax.Array]
+    scales: Scales
     status: jax.Array
     fault: tuple[jax.Array, jax.Array]
 
@@ -68,44 +84,55 @@ def start(problem: Problem) -> State:
 @sharded
 def _start(problem: Problem, _: None) -> tuple[State]:
     kernels, train, valid = problem.plan.kernels, problem.train, problem.valid
-    constant, bend, change, spread, suits_newton, status, fault = searching(_examine, problem)
-    constant, bend = with_derivatives(_differentiable, (constant, bend), problem, constant, change, spread)
+    constant, scales, change, suits_newton, (status, fault) = searching(_examine, problem)
+    constant, scales = with_derivatives(_differentiable, (constant, scales), problem, constant, scales, change)
     raw, valid_raw = intercept.scores(train, constant), None
     losses = {"train": mean_loss(kernels, train, raw)}
     if valid:
         valid_raw = intercept.scores(valid, constant)
         losses["valid"] = mean_loss(kernels, valid, valid_raw)
-    best, zero = rules.finite(lax.stop_gradient(losses.get("valid", losses["train"])), np.inf), jnp.zeros((), np.int32)
-    uses_secants = ~suits_newton & (problem.plan.method == "auto")
+    zero = jnp.zeros((), raw.dtype)
     state = State(
-        raw,
-        valid_raw,
-        constant,
-        losses,
-        zero,
-        zero,
-        best,
-        uses_secants,
-        jnp.zeros_like(bend),
-        spread,
-        bend,
-        status,
-        fault,
+        raw=raw,
+        valid_raw=valid_raw,
+        intercept=constant,
+        losses=losses,
+        round=jnp.int32(0),
+        best_round=jnp.int32(0),
+        best_loss=rules.finite(lax.stop_gradient(losses.get("valid", losses["train"])), np.inf),
+        uses_secants=~suits_newton & (problem.plan.method == "auto"),
+        memory={"window": jnp.zeros_like(constant), "noise": zero, "overfit": zero},
+        scales=scales._replace(loss=lax.stop_gradient(losses["train"])),
+        status=status,
+        fault=fault,
     )
     return (state,)
 
 
 def _examine(problem: Problem) -> tuple:
-    kernels, train, valid, constant = problem.plan.kernels, problem.train, problem.valid, problem.settings.intercept
+    kernels, train, constant = problem.plan.kernels, problem.train, problem.settings.intercept
     verdict: Any = Status.OK
     if constant is None:
         constant, verdict = intercept.find(kernels, train)
     raw = intercept.scores(train, constant)
     g, h = rules.exact(train.objective, raw)
+    moments, spread = kernels.moments(h, g), intercept.target_scale(kernels, train)[1]
     suits_newton, change = rules.survey(kernels, train.objective, raw, g, h)
-    length, (steepness, curvature) = rules.newton_length(kernels, g, h), kernels.total(abs(g), h).sum(1)
-    has_no_curvature = (curvature == 0) & (steepness > 0) & (problem.plan.method == "newton")
-    status, row = intercept.diagnose(kernels, train, raw)
+    scales = Scales(*_bend(moments, change), rules.lopsidedness(kernels, g), spread, 0 * spread)
+    return constant, scales, change, suits_newton, _first_fault(problem, constant, verdict, moments)
+
+
+def _bend(moments: Moments, change: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`bend` and `least_curvature`, from the change of curvature over a typical Newton step."""
+    bend = change * rules.ratio(moments.h, moments.size)
+    return bend, penalties.least_curvature(moments, bend)
+
+
+def _first_fault(problem: Problem, constant: jax.Array, verdict: Any, moments: Moments) -> tuple:
+    """`State.status` and `State.fault`, given the verdict of the search for the intercept."""
+    kernels, train, valid = problem.plan.kernels, problem.train, problem.valid
+    has_no_curvature = (moments.h.sum() == 0) & (moments.size.sum() > 0) & (problem.plan.method == "newton")
+    status, row = intercept.diagnose(kernels, train, intercept.scores(train, constant))
     valid_status, valid_row = (
         intercept.diagnose(kernels, valid, intercept.scores(valid, constant)) if valid else (Status.OK, -1)
     )
@@ -119,28 +146,19 @@ def _examine(problem: Problem) -> tuple:
         (jnp.where(has_no_curvature, Status.NO_CURVATURE, Status.OK), -1, False),
     ]
     statuses, rows, in_valid = (jnp.array(column, np.int32) for column in zip(*found, strict=True))
-    first, spread = (statuses != 0).argmax(), intercept.target_scale(kernels, train)[1]
-    return (
-        constant,
-        rules.ratio(change, length),
-        change,
-        spread,
-        suits_newton,
-        statuses[first],
-        (rows[first], in_valid[first]),
-    )
+    first = (statuses != 0).argmax()
+    return statuses[first], (rows[first], in_valid[first])
 
 
-def _differentiable(
-    problem: Problem, constant: jax.Array, change: jax.Array, spread: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def _differentiable(problem: Problem, constant: jax.Array, scales: Scales, change: jax.Array) -> tuple:
     kernels, train, zeros = problem.plan.kernels, problem.train, jnp.zeros_like(constant)
     if problem.settings.intercept is None:
-        fixed = lax.stop_gradient((train.objective, intercept.scores(train, constant)))
-        window = rules.adapt_window(kernels, *fixed, zeros, spread)
+        objective, at = lax.stop_gradient((train.objective, intercept.scores(train, constant)))
+        window = rules.adapt_window(kernels, objective, at, zeros, scales.spread, scales.lopsidedness)
         leaf, raw = intercept.one_leaf(kernels, train), intercept.scores(train, zeros)
         constant = implicit(leaf, raw, constant[:, None], zeros[:, None], zeros[0], window)[:, 0]
     else:
         constant = problem.settings.intercept
-    length = rules.newton_length(kernels, *rules.exact(train.objective, intercept.scores(train, constant)))
-    return constant, rules.ratio(change, length)
+    g, h = rules.exact(train.objective, intercept.scores(train, constant))
+    bend, least = _bend(kernels.moments(h, g), change)
+    return constant, scales._replace(bend=bend, least_curvature=least)

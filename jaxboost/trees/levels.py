@@ -22,12 +22,15 @@ class Grown(NamedTuple):
     `gain` and `cover` are (depth, width), `children` is (depth, width, 2), and `values` is (outputs, leaves).
     """
 
-    splits: Splits
+    splits: Any
     children: Any
     gain: Any
     cover: Any
     values: Any
     leaf_cover: Any
+
+
+NO_TREE = Grown(None, None, None, None, None, None)
 
 
 def write(by_leaf: jax.Array, level: Splits, leaves: jax.Array, values: jax.Array) -> jax.Array:
@@ -77,7 +80,7 @@ def to_tree(grown: Grown, edges: Any, columns: Schema, *, vector_leaves: bool) -
     return Tree(tuple(levels), values, grown.leaf_cover, columns)
 
 
-def route(kernels: Kernels, binned: Binned, splits: Splits, leaves: int) -> jax.Array:
+def route(kernels: Kernels, leaves: int, binned: Binned, splits: Splits) -> jax.Array:
     """The leaf of each of other rows than the tree grew on."""
     backend = kernels.backend
     nothing = jnp.zeros((0, binned.by_column.shape[1]), np.int32)

@@ -19,13 +19,13 @@ _ROUNDING = 1e-11  # gains below this share of the node's own score are float32 
 
 
 class Penalties(NamedTuple):
-    """What holds a tree back. All are (channels,) but `per_leaf`.
+    """What holds a tree back. Each is (channels,).
 
     Attributes:
         l2: λ.
         l1: α.
         min_weight: The least curvature of a child, on average over channels.
-        per_leaf: γ.
+        per_leaf: γ, the same in every channel.
         noise: Σg²/Σh, twice the gain that an arbitrary split gets by chance.
         emphasis: What each channel's gain is multiplied by.
     """
@@ -79,7 +79,7 @@ def gains(
     Without α and bounds this is `½[G_L²/(H_L+λ) + G_R²/(H_R+λ) − G²/(H+λ)] − γ`. That form cancels in float32 when the
     children are alike, so each child's term is taken as its own fall in the objective from the parent's value w.
     """
-    gain, allowed, weights = -penalties.per_leaf, True, []
+    gain, allowed, weights = -penalties.per_leaf[0], True, []
     for channel, w in enumerate(node_values(total, bounds, penalties)):
         l2, l1 = penalties.l2[channel], penalties.l1[channel]
         sides = [
