@@ -5,12 +5,12 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxboost.losses import binary, counts, regression, survival
+from jaxboost.losses import binary, counts, distributions, ranking, regression, survival, vector
 from jaxboost.losses.loss import Loss
 
 BUILT_INS: dict[str, Callable[..., Loss]] = {
     name: function
-    for family in (regression, counts, binary, survival)
+    for family in (regression, counts, binary, survival, vector, ranking, distributions)
     for name, function in inspect.getmembers(family, inspect.isfunction)
     if function.__module__ == family.__name__ and not name.startswith("_")
 }
@@ -25,15 +25,24 @@ def built_in(loss: Any) -> Callable[..., Loss] | None:
     return BUILT_INS[loss]
 
 
-def as_loss(loss: Any, params: Mapping[str, Any] | None = None) -> Loss:
-    """A `Loss` from a function, a `Loss`, or the name of a built-in. `params` are a built-in's arguments."""
+def is_built_in(loss: Loss) -> bool:
+    """Whether the formula is one of this package's."""
+    return str(getattr(inspect.unwrap(loss.fn), "__module__", "")).startswith(f"{__package__}.")
+
+
+def as_loss(loss: Any, params: Mapping[str, Any] | None = None, **sizes: int) -> Loss:
+    """A `Loss` from a function, a `Loss`, or the name of a built-in.
+
+    `params` are a built-in's arguments or any other loss's parameters. A built-in also gets the `sizes` that it names.
+    """
     if make := built_in(loss):
         signature = inspect.signature(make)
+        arguments = {name: size for name, size in sizes.items() if name in signature.parameters} | dict(params or {})
         try:
-            signature.bind(**(params or {}))
+            signature.bind(**arguments)
         except TypeError as error:
             call = f"jaxboost.losses.{make.__name__}({', '.join(signature.parameters)})"
             raise TypeError(f"This built-in needs arguments that fit {call}: {error}.") from None
-        return make(**(params or {}))
+        return make(**arguments)
     loss = loss if isinstance(loss, Loss) else Loss(loss)
     return dataclasses.replace(loss, params={**(loss.params or {}), **params}) if params else loss

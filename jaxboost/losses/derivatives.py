@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxboost.losses.catalog import as_loss
+from jaxboost.losses.formula import wanted_names
+from jaxboost.losses.loss import Loss
 
 
 def derivatives(loss: Any, raw: Any, y: Any, **named: Any) -> tuple[jax.Array, jax.Array]:
@@ -18,11 +20,21 @@ def derivatives(loss: Any, raw: Any, y: Any, **named: Any) -> tuple[jax.Array, j
         named: Per-row columns, or single values for all rows. They replace the loss's parameters of the same name.
 
     Returns:
-        (rows,) and (rows,), or (rows, outputs) and (rows, outputs, outputs). For coupled rows, h is each row's own block.
+        (rows,) and (rows,), or (rows, outputs) and (rows, outputs, outputs). Of coupled rows, h is a row's own block.
     """
-    loss, raw, y = as_loss(loss), jnp.asarray(raw, float), jnp.asarray(y, float)
+    loss, raw, y = as_loss(loss), jnp.asarray(raw, float), jnp.asarray(y)
     if not raw.ndim or raw.shape[:1] != y.shape[:1]:
         raise ValueError(f"raw and y must have one entry for each row, but have shapes {raw.shape} and {y.shape}.")
+    try:
+        return _derivatives(loss, raw, y.astype(float), named)
+    except (TypeError, IndexError):
+        # As in `fit`, integer targets are given as floats unless the loss indexes with them.
+        if y.dtype.kind not in "iu":
+            raise
+        return _derivatives(loss, raw, y, named)
+
+
+def _derivatives(loss: Loss, raw: jax.Array, y: jax.Array, named: dict[str, Any]) -> tuple[jax.Array, jax.Array]:
     params = dict(loss.params or {})
     columns = {
         k: jnp.asarray(v)
@@ -35,7 +47,10 @@ def derivatives(loss: Any, raw: Any, y: Any, **named: Any) -> tuple[jax.Array, j
         return loss.fn(score, target, **shared, **own)
 
     def of_all(score: jax.Array, row: jax.Array) -> jax.Array:
-        return loss.fn(raw.at[row].set(score), y, **{"where": jnp.ones(len(raw), bool), **shared, **columns})
+        given = {**shared, **columns}
+        offered = {"where": jnp.ones(len(raw), bool), "weight": jnp.ones(len(raw)), **given}
+        taken = {name: offered[name] for name in wanted_names(loss.fn, 2, offered)}
+        return loss.fn(raw.at[row].set(score), y, **taken | given)
 
     if loss.over == "row":
         return jax.vmap(jax.grad(of_row))(raw, y, columns), jax.vmap(jax.hessian(of_row))(raw, y, columns)

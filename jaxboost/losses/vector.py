@@ -1,0 +1,104 @@
+"""Losses of several outputs: classes, labels, targets and quantiles."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxboost.losses import binary, regression
+from jaxboost.losses.loss import Domain, Loss, between
+
+
+def softmax(n_classes: int) -> Loss:
+    """Cross-entropy of a class from 0 to `n_classes − 1`. The prediction is each class's probability."""
+    return _of_classes(_softmax, n_classes)
+
+
+def _softmax(raw: jax.Array, y: jax.Array) -> jax.Array:
+    _require_shape(y, ())
+    return jax.nn.logsumexp(raw) - jnp.where(jnp.arange(len(raw)) == y, raw, 0).sum()
+
+
+def ordinal(n_classes: int) -> Loss:
+    """Ordered classes from 0 to `n_classes − 1`: the log loss of each question "is y above k?", summed over k.
+
+    The prediction is each class's probability, as for `softmax`, but a distant class costs more than a near one.
+    """
+    return _of_classes(_ordinal, n_classes)
+
+
+def _ordinal(raw: jax.Array, y: jax.Array) -> jax.Array:
+    _require_shape(y, ())
+    classes = jnp.arange(len(raw))
+    agrees = (classes[None] > classes[:-1, None]) == (y > classes[:-1, None])
+    return (jax.nn.logsumexp(raw) - jax.nn.logsumexp(jnp.where(agrees, raw[None], -jnp.inf), 1)).sum()
+
+
+def _of_classes(fn: Callable, n_classes: int) -> Loss:
+    between(1, n_classes=n_classes)
+    domain = Domain(functools.partial(_is_class, n_classes), f"y to be a whole number from 0 to {n_classes - 1}")
+    return Loss(fn, n_outputs=n_classes, inverse_link="softmax", domain=domain)
+
+
+def _is_class(n_classes: int, y: jax.Array) -> jax.Array:
+    return (y >= 0) & (y < n_classes) & (y == jnp.floor(y))
+
+
+def multi_label(n: int) -> Loss:
+    """The log loss of each of `n` labels, which are 0 or 1 in a (rows, n) target."""
+    return multi_target(n, binary.logistic())
+
+
+def multi_target(n: int, loss: Any = "squared") -> Loss:
+    """A loss of one score, summed over the columns of a (rows, n) target. Its link and domain hold for each column."""
+    from jaxboost.losses.catalog import as_loss  # which lists this module
+
+    one = as_loss(loss)
+    if one.n_outputs is not None or one.over != "row":
+        raise ValueError("multi_target needs a loss of one score for one row: no n_outputs, and over='row'.")
+    link = one.inverse_link
+    return Loss(
+        _wrapped(_summed, one.fn),
+        one.params,
+        n_outputs=n,
+        inverse_link=_wrapped(_mapped, link) if callable(link) else link,
+        curvature=one.curvature and _wrapped(_mapped, one.curvature),
+        domain=one.domain and Domain(_wrapped(_mapped, one.domain.holds), one.domain.description),
+    )
+
+
+def _wrapped(wrapper: Callable, fn: Callable) -> Callable:
+    """`wrapper` around `fn`, with the signature of `fn`, which says what columns and parameters to pass."""
+    return functools.update_wrapper(functools.partial(wrapper, fn), fn, assigned=(), updated=())
+
+
+def _mapped(fn: Callable, /, *columns: jax.Array, **named: Any) -> jax.Array:
+    return jax.vmap(functools.partial(fn, **named))(*columns)
+
+
+def _summed(fn: Callable, /, raw: jax.Array, y: jax.Array, **named: Any) -> jax.Array:
+    _require_shape(y, raw.shape)
+    return _mapped(fn, raw, y, **named).sum(0)
+
+
+def quantiles(levels: Any) -> Loss:
+    """The pinball loss at each of the ascending `levels`. Predictions are sorted, so that they never cross."""
+    levels = levels if isinstance(levels, jax.Array) else np.asarray(levels, float)
+    if levels.ndim != 1 or not (isinstance(levels, jax.core.Tracer) or (np.diff(np.asarray(levels)) > 0).all()):
+        raise ValueError(f"levels must be a list in ascending order, as in [0.1, 0.5, 0.9], but is {levels!r}.")
+    return Loss(_quantiles, between(0, 1, levels=levels), n_outputs=len(levels), inverse_link="sort")
+
+
+def _quantiles(raw: jax.Array, y: jax.Array, levels: jax.Array) -> jax.Array:
+    _require_shape(y, ())
+    return regression.quantile().fn(raw, y, levels).sum()
+
+
+def _require_shape(y: jax.Array, shape: tuple[int, ...]) -> None:
+    """Broadcasting would turn a target of the wrong shape into another problem."""
+    if y.shape != shape:
+        wanted, given = (", ".join(map(str, ("rows", *sizes))) for sizes in (shape, y.shape))
+        raise ValueError(f"This loss needs a target of shape ({wanted}), but y has shape ({given}).")
