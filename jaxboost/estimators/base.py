@@ -14,6 +14,7 @@ from jaxboost.boosting.fit import fit
 from jaxboost.boosting.model import Model
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, dataset
+from jaxboost.estimators.targets import as_is
 from jaxboost.explain import importances
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.loss import Loss
@@ -65,6 +66,7 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
 
         Those that end in `_val` make the validation set. No rows are held out unless it is given.
         """
+        vars(self).pop("model_", None)  # a fit that fails must not leave old trees beside new classes
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         held_out = {"offset": offset_val, "extra": extra_val, "groups": groups_val}
@@ -88,7 +90,7 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
 
     def _task(self, y: Any, weight: Any) -> tuple[Loss, Callable[[Any, Any], tuple[Any, Any]]]:
         """The loss for these training targets, and a function from any targets and weights to those that it sees."""
-        return as_loss(self.loss, self.loss_params), lambda y, weight: (y, weight)
+        return as_loss(self.loss, self.loss_params), as_is
 
     def _config(self) -> Config:
         settings = {name: getattr(self, name) for name in _CONFIG}
@@ -101,7 +103,7 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
         if isinstance(X, np.ndarray) and (X.dtype.kind == "c" or not X.size):
             check_array(X)  # refuses it in the words that scikit-learn's tools expect
         extra = named.get("extra")
-        if isinstance(extra, Mapping) and any(np.shape(column)[:1] > np.shape(y)[:1] for column in extra.values()):
+        if isinstance(extra, Mapping) and any(np.shape(column)[:1] > (len(y),) for column in extra.values()):
             raise ValueError(
                 f"extra has more rows than the {len(y)} of y. Cross-validation does not slice a dict: "
                 "pass extra as a data frame or a structured array."

@@ -1,0 +1,112 @@
+import jax
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from scipy import special
+
+import jaxboost as jb
+from tests.common import log_loss, table
+
+X, Y = table()
+IS_HIGH, THIRD = Y > 1, np.digitize(Y, [-1, 1])
+
+
+def start(y, weight=None, **settings):
+    """The probabilities that a constant table gives."""
+    constant = np.zeros((len(y), 4), np.float32)
+    return jb.JaxBoostClassifier(**settings).fit(constant, y, weight).predict_proba(constant)[0]
+
+
+def test_a_custom_loss_gives_probabilities_and_labels():
+    constant = np.zeros((4, 4), np.float32)
+    fitted = jb.JaxBoostClassifier(loss=log_loss).fit(constant, ["no", "no", "no", "yes"])
+    np.testing.assert_allclose(fitted.predict_proba(constant), [[0.75, 0.25]] * 4, atol=1e-5)
+    np.testing.assert_allclose(fitted.decision_function(constant), -np.log(3), atol=1e-5)
+    assert fitted.predict(constant, offset=np.array([0, 1, 1.2, 5])).tolist() == ["no", "no", "yes", "yes"]
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        IS_HIGH,
+        np.where(IS_HIGH, 7.0, -1.0),
+        np.where(IS_HIGH, 7, -1).astype(object),
+        np.where(IS_HIGH, "sí", "no")[:, None],
+        pd.Series(np.where(IS_HIGH, "b", "a"), dtype="category"),
+        pa.array(np.where(IS_HIGH, "b", "a")),
+    ],
+)
+def test_labels_of_any_type_come_back(y):
+    fitted = jb.JaxBoostClassifier().fit(X, y)
+    expected = jb.fit(log_loss, jb.dataset(X, IS_HIGH)).predict_raw(X)
+    np.testing.assert_array_equal(fitted.decision_function(X), expected)
+    assert fitted.classes_.tolist() == sorted(set(np.ravel(y).tolist()))
+    np.testing.assert_array_equal(fitted.predict(X), fitted.classes_[1 * (expected > 0)])
+
+
+def test_class_weights_multiply_row_weights():
+    y, weight = ["no", "no", "no", "yes"], [1, 1, 2, 3]
+    assert start(y, weight, class_weight={"yes": 4})[1] == pytest.approx(12 / 16, abs=1e-5)
+    assert start(y, weight, class_weight="balanced")[1] == pytest.approx(0.5, abs=1e-5)
+
+
+def test_validation_labels_are_numbered_and_weighed_as_training_labels():
+    y, rows = np.where(IS_HIGH, "b", "a"), np.flatnonzero(IS_HIGH)
+    fitted = jb.JaxBoostClassifier(n_estimators=5, class_weight={"b": 3})
+    history = fitted.fit(X, y, X_val=X[::-1], y_val=y[::-1]).model_.history
+    np.testing.assert_allclose(history["valid"], history["train"], 1e-5)
+    history = fitted.fit(X, y, X_val=X[rows], y_val=y[rows]).model_.history
+    assert history["valid"][-1] == pytest.approx(-np.log(fitted.predict_proba(X[rows])[:, 1]).mean(), 1e-5)
+    with pytest.raises(ValueError, match="y_val has the label 'c'"):
+        fitted.fit(X, y, X_val=X[:2], y_val=["a", "c"])
+
+
+def test_a_link_of_its_own_is_respected():
+    fitted = jb.JaxBoostClassifier(loss=jb.Loss(log_loss, inverse_link=lambda raw: jax.nn.sigmoid(raw - 2)))
+    chance = special.expit(fitted.fit(X, IS_HIGH).decision_function(X) - 2)
+    np.testing.assert_allclose(fitted.predict_proba(X)[:, 1], chance)
+    np.testing.assert_array_equal(fitted.predict(X), chance > 0.5)
+
+
+def test_the_hinge_loss_gives_labels_but_no_probabilities():
+    fitted = jb.JaxBoostClassifier(loss="hinge", n_estimators=0, intercept=0.25).fit(X, IS_HIGH)
+    assert fitted.predict(X).all()
+    assert not hasattr(fitted, "predict_proba")
+
+
+@pytest.mark.parametrize("loss", [None, lambda raw, y: jax.nn.logsumexp(raw) - raw[y]])
+def test_several_classes_are_softmax_logits(loss):
+    y = np.array(["low", "mid", "high"])[THIRD]
+    fitted = jb.JaxBoostClassifier(loss=loss).fit(X, y)
+    assert fitted.score(X, y) > 0.97
+    np.testing.assert_allclose(fitted.predict_proba(X), special.softmax(fitted.decision_function(X), 1))
+
+
+def test_several_labels_have_a_probability_each():
+    y = 1 * (X[:, :2] > 0.5)
+    fitted = jb.JaxBoostClassifier().fit(X, y)
+    np.testing.assert_array_equal(fitted.predict(X), y, strict=True)
+    np.testing.assert_allclose(fitted.predict_proba(X), special.expit(fitted.decision_function(X)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "y", "message"),
+    [
+        ({}, ["a", "b", None, "a"], "missing label: row 2"),
+        ({}, ["a", "b", np.nan, "a"], "missing label: row 2"),
+        ({}, pa.array(["a", "b", None, "a"]).dictionary_encode(), "missing label: row 2"),
+        ({}, [0, 1, 0.5, 1], "continuous: row 2"),
+        ({}, [1, 1, 1, 1], "only one class"),
+        ({}, [[0, 1], [2, 0], [1, 1], [0, 0]], "MultiOutputClassifier"),
+        ({"class_weight": "balanced"}, np.eye(4), "multi-label"),
+        ({"loss": "squared"}, [0, 1, 0, 1], "no loss of classes"),
+        ({"loss": "squared"}, np.eye(4), "no loss of classes"),
+        ({"loss": "focal"}, [0, 1, 2, 1], "3 classes"),
+        ({"loss": jb.losses.softmax(4)}, [0, 1, 2, 1], "3 classes"),
+        ({"loss": "ordinal"}, ["low", "mid", "high", "low"], "Use numbers"),
+    ],
+)
+def test_targets_and_losses_that_do_not_fit_are_refused(settings, y, message):
+    with pytest.raises(ValueError, match=message):
+        jb.JaxBoostClassifier(**settings).fit(X[:4], y)

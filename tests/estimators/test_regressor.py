@@ -1,0 +1,130 @@
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jaxboost as jb
+from tests.common import squared, table
+
+X, Y = table()
+FRAME = pd.DataFrame(X, columns=list("abcd"))
+
+
+def scaled(raw, y, a):
+    return (a * raw - y) ** 2
+
+
+def test_it_is_the_core_fit():
+    settings = {"n_estimators": 20, "learning_rate": 0.3, "subsample": 0.5, "random_state": 3}
+    fitted = jb.JaxBoostRegressor(**settings).fit(X, Y, abs(Y))
+    model = jb.fit(squared, jb.dataset(X, Y, weight=abs(Y)), jb.Config(**settings))
+    np.testing.assert_array_equal(fitted.predict(X), model.predict(X))
+    np.testing.assert_array_equal(fitted.apply(X), model.apply(X))
+    np.testing.assert_allclose(fitted.feature_importances_, jb.importances(model) / jb.importances(model).sum())
+    assert (fitted.n_iter_, fitted.n_features_in_) == (20, 4)
+    assert not hasattr(fitted, "feature_names_in_")
+
+
+def test_columns_are_matched_by_name():
+    fitted = jb.JaxBoostRegressor().fit(FRAME, Y)
+    assert fitted.feature_names_in_.tolist() == list("abcd")
+    np.testing.assert_array_equal(fitted.predict(pl.from_pandas(FRAME[list("dcba")])), fitted.predict(X))
+    with pytest.raises(ValueError, match=r"missing the training columns \['b'\]"):
+        fitted.predict(FRAME.drop(columns="b"))
+
+
+def test_frames_and_sparse_matrices_reach_the_core_as_they_are():
+    frame = FRAME.assign(d=np.where(X[:, 3] > 0, "up", "down"))
+    assert jb.JaxBoostRegressor(n_estimators=0).fit(frame, Y).model_.columns[3].categories == ("down", "up")
+    assert jb.JaxBoostRegressor(n_estimators=0, categorical=[0]).fit(X > 0, Y).model_.columns[0].kind == "category"
+    thin = X * (X > 0)
+    expected = jb.JaxBoostRegressor().fit(thin, Y).predict(thin)
+    thin = sparse.coo_array(thin)
+    np.testing.assert_array_equal(jb.JaxBoostRegressor().fit(thin, Y).predict(thin), expected)
+
+
+def test_early_stopping_keeps_the_best_round_of_the_weighted_validation_loss():
+    X_val, y_val = table(1)
+    weight, estimator = abs(y_val), jb.JaxBoostRegressor(learning_rate=1.0, early_stopping_rounds=3)
+    history = estimator.fit(X, Y, X_val=X_val, y_val=y_val, sample_weight_val=weight).model_.history["valid"]
+    assert estimator.n_iter_ == history.argmin() == len(history) - 4
+    assert history.min() == pytest.approx(np.average(squared(estimator.predict(X_val), y_val), weights=weight), 1e-5)
+    with pytest.raises(ValueError, match="X_val"):
+        estimator.fit(X, Y)
+    with pytest.raises(NotFittedError):
+        estimator.predict(X)
+    with pytest.raises(ValueError, match="both X_val and y_val"):
+        estimator.fit(X, Y, y_val=y_val)
+
+
+def test_a_callback_stops_a_fit_and_init_model_goes_on():
+    first = jb.JaxBoostRegressor().fit(X, Y, callback=lambda model: True)
+    rest = jb.JaxBoostRegressor(n_estimators=100 - first.n_iter_).fit(X, Y, init_model=first.model_)
+    assert first.n_iter_ <= 10
+    np.testing.assert_allclose(rest.predict(X), jb.JaxBoostRegressor().fit(X, Y).predict(X), atol=1e-5)
+    with pytest.raises(TypeError, match="model_"):
+        rest.fit(X, Y, init_model=first)
+
+
+def test_random_state_may_be_none_or_a_generator():
+    def predictions(state):
+        return jb.JaxBoostRegressor(n_estimators=5, subsample=0.5, random_state=state).fit(X, Y).predict(X).tolist()
+
+    assert predictions(np.random.RandomState(0)) == predictions(np.random.RandomState(0))
+    assert predictions(None) != predictions(None)
+
+
+@pytest.mark.parametrize("loss", ["squared", squared, jb.losses.squared(), jb.Loss(squared)])
+def test_it_is_cloned_and_pickled(loss):
+    fitted = clone(jb.JaxBoostRegressor(loss=loss, n_estimators=5)).fit(X, Y)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict(X), fitted.predict(X))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_extra_and_offset_follow_their_rows_through_cross_validation(routing):
+    a, offset = np.resize([1.0, 2, 4], 200), X[:, 0].astype(float)
+    y, estimator = a * (3 + offset), jb.JaxBoostRegressor(loss=scaled, subsample=0.5)
+    folds, params = KFold(3, shuffle=True, random_state=0), {"offset": offset, "extra": pd.DataFrame({"a": a})}
+    if routing:  # the groups are for the splitter alone
+        folds, params = GroupKFold(3), params | {"groups": np.arange(200) % 7}
+    with sklearn.config_context(enable_metadata_routing=routing):
+        found = cross_validate(estimator, X, y, cv=folds, params=params, return_estimator=True, return_indices=True)
+        with pytest.raises(ValueError, match="does not slice a dict"):
+            cross_validate(estimator, X, y, cv=folds, params=params | {"extra": {"a": a}}, error_score="raise")
+    for fitted, rows, score in zip(found["estimator"], found["indices"]["test"], found["test_score"], strict=True):
+        np.testing.assert_allclose(fitted.predict(X, offset=offset), 3 + offset, atol=1e-4)
+        assert score == pytest.approx(r2_score(y[rows], 3 + routing * offset[rows]), abs=1e-4)
+
+
+def test_folds_and_sweeps_in_a_pipeline_compile_nothing_new(caplog):
+    pipeline = make_pipeline(StandardScaler(), jb.JaxBoostRegressor())
+    pipeline.fit(X, Y).predict(X)
+    grid = {"learning_rate": [1e-4, 0.2], "n_estimators": [20, 30], "reg_lambda": [None, 2.0]}
+    search = GridSearchCV(pipeline, {f"jaxboostregressor__{name}": grid[name] for name in grid}, cv=3)
+    with jax.log_compiles():
+        search.fit(X, Y)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+        assert "Compiling" in caplog.text
+    assert search.best_estimator_[-1].learning_rate == 0.2
+
+
+def test_several_targets_get_an_output_each():
+    targets = np.c_[Y, X[:, 1]]
+    named = jb.JaxBoostRegressor().fit(X, targets)
+    assert named.score(X, targets) > 0.95
+    bare = jb.JaxBoostRegressor(loss=lambda raw, y: jnp.square(raw - y)).fit(X, pd.DataFrame(targets))
+    np.testing.assert_allclose(bare.predict(X), named.predict(X), atol=1e-4)
+    assert jb.JaxBoostRegressor().fit(X, Y[:, None]).predict(X).shape == (200,)
