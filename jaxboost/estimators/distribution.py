@@ -1,0 +1,284 @@
+"""Regression that predicts a whole distribution, with every parameter boosted out of fold.
+
+Residuals on training rows are far smaller than on new ones, and so is a scale that is boosted on them. Here the
+parameters take turns. Each is boosted once for every fold, while the others stay at values from models that never saw
+the row. The fitted model is the mean of all those models.
+"""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special, stats
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GroupKFold, check_cv
+
+from jaxboost.boosting.fit import fit, init
+from jaxboost.boosting.model import Model, split_intercept
+from jaxboost.config import Config
+from jaxboost.data.dataset import Dataset, checked
+from jaxboost.estimators.base import JaxBoostEstimator
+from jaxboost.estimators.targets import as_is
+from jaxboost.losses.catalog import as_loss
+from jaxboost.losses.distributions import MAX_LOG_SHAPE
+from jaxboost.losses.formula import wanted_names
+from jaxboost.losses.loss import Loss
+from jaxboost.trees import levels
+
+Folds = list[tuple[np.ndarray, np.ndarray]]  # (rows,) masks of the training and the held-out rows
+
+_SHUFFLES = 2  # the fewest that show how much averaging models helps
+_MAX_CORRECTION = 0.25  # a score that the loss hardly depends on is too noisy to extrapolate far
+
+
+class _ZeroInflatedPoisson(stats.rv_discrete):
+    """A Poisson count of mean `rate`, which is replaced by 0 with probability `zero`."""
+
+    def _argcheck(self, rate: Any, zero: Any) -> Any:
+        return (rate >= 0) & (zero >= 0) & (zero <= 1)
+
+    def _logpmf(self, k: Any, rate: Any, zero: Any) -> Any:
+        with np.errstate(divide="ignore"):
+            return np.logaddexp(np.log(zero * (k == 0)), np.log1p(-zero) + stats.poisson.logpmf(k, rate))
+
+    def _pmf(self, k: Any, rate: Any, zero: Any) -> Any:
+        return np.exp(self._logpmf(k, rate, zero))
+
+    def _cdf(self, k: Any, rate: Any, zero: Any) -> Any:
+        return zero + (1 - zero) * stats.poisson.cdf(k, rate)
+
+    def _ppf(self, q: Any, rate: Any, zero: Any) -> Any:
+        return np.where(q > zero, stats.poisson.ppf((q - zero) / np.where(q > zero, 1 - zero, 1), rate), 0)
+
+    def _stats(self, rate: Any, zero: Any) -> tuple:
+        return (1 - zero) * rate, (1 - zero) * rate * (1 + zero * rate), None, None
+
+
+def _negative_binomial(log_mean: Any, log_size: Any) -> Any:
+    log_size = np.minimum(log_size, MAX_LOG_SHAPE)
+    return stats.nbinom(np.exp(log_size), special.expit(log_size - log_mean))
+
+
+# From the scores of the built-in `<name>_nll` to its distribution.
+FAMILIES: dict[str, Callable[..., Any]] = {
+    "normal": lambda a, b: stats.norm(a, np.exp(b)),
+    "log_normal": lambda a, b: stats.lognorm(np.exp(b), scale=np.exp(a)),
+    "student_t": lambda a, b, c: stats.t(1 + np.exp(np.minimum(c, MAX_LOG_SHAPE)), a, np.exp(b)),
+    "laplace": lambda a, b: stats.laplace(a, np.exp(b)),
+    "gamma": lambda a, b: stats.gamma(np.exp(b), scale=np.exp(a - b)),
+    "beta": lambda a, b: stats.beta(special.expit(a) * np.exp(b), special.expit(-a) * np.exp(b)),
+    "negative_binomial": _negative_binomial,
+    "zero_inflated_poisson": lambda a, b: _ZeroInflatedPoisson(name="zip")(np.exp(a), special.expit(b)),
+    "weibull": lambda a, b: stats.weibull_min(np.exp(b), scale=np.exp(a)),
+}
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
+    """A calibrated distribution for each row. The fields of `Config` apply to each fold's model of each parameter.
+
+    Attributes:
+        distribution: A name in `FAMILIES`. With a `loss` of your own, a function from one (rows,) array for each of
+            its scores to a frozen `scipy.stats` distribution.
+        loss: The negative log-density, as `Loss(fn, n_outputs=K)`. Its first score must place the distribution.
+        cv: The number of folds, which are drawn twice; or a splitter that holds out every row equally often.
+        shape_depth: `max_depth` for the parameters after the first, about which data say much less.
+        model_: The fitted `Model`, with an output for each parameter.
+    """
+
+    distribution: str | Callable[..., Any] = "normal"
+    cv: Any = 5
+    shape_depth: int = 3
+    n_estimators: int = 2000
+    early_stopping_rounds: int | None = 20
+    subsample: float = 0.8
+
+    __metadata_request__predict: ClassVar = {"offset": True}
+    __metadata_request__score: ClassVar = {"offset": True}
+
+    def fit(  # type: ignore[override]
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, extra: Any = None, groups: Any = None
+    ) -> Self:
+        """Boost each parameter in turn. Rows with the same `groups` id are held out together.
+
+        An `offset` is (rows,) for the first score, or (rows, scores).
+        """
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if self.intercept is not None:
+            raise ValueError("The intercepts calibrate the distribution, so they cannot be fixed. Use an offset.")
+        config, loss = self._config(), self._likelihood()
+        shape_config = dataclasses.replace(config, max_depth=self.shape_depth, monotone_constraints=None)
+        data = self._dataset(X, *as_is(y, sample_weight), extra=extra)
+        if data.y.ndim != 1:
+            raise ValueError(f"y must be one column, but has shape {data.y.shape}.")
+        offset = _per_score(offset, data.n_rows, loss.n_outputs or 1)
+        weight = np.ones(data.n_rows) if data.weight is None else np.asarray(data.weight)
+        data = checked(dataclasses.replace(data, weight=weight, offset=offset))
+        folds = self._folds(X, data, groups, int(config.random_state))
+        if np.ptp(np.asarray(data.y, float)[weight > 0]) == 0:
+            raise ValueError("Every y is the same, so there is no spread to fit a distribution to.")
+        self.model_ = _cross_fit(loss, X, data, folds, [config] + [shape_config] * (offset.shape[1] - 1))
+        return self
+
+    def predict_distribution(self, X: Any, *, offset: Any = None) -> Any:
+        """A frozen `scipy.stats` distribution whose parameters are (rows,) arrays."""
+        scores = self._scores(X, offset)
+        return (FAMILIES[self.distribution] if isinstance(self.distribution, str) else self.distribution)(*scores.T)
+
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """(rows,) the distributions' means."""
+        return self.predict_distribution(X, offset=offset).mean()
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """R² of the means, as for any regressor. `log_likelihood` judges the whole distribution."""
+        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+
+    def log_likelihood(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, extra: Any = None
+    ) -> float:
+        """The weighted mean log-likelihood. The unbound method serves as scikit-learn's `scoring`."""
+        data = self._dataset(X, *as_is(y, sample_weight), offset=self._scores(X, offset), extra=extra, like=self.model_)
+        with jax.enable_x64(True):
+            return -float(init(self._likelihood(), data, Config(intercept=0, backend=self.backend)).losses["train"])
+
+    def _scores(self, X: Any, offset: Any) -> np.ndarray:
+        scores = np.asarray(self._model_for(X).predict_raw(X), np.float64)
+        return scores + _per_score(offset, *scores.shape)
+
+    def _likelihood(self) -> Loss:
+        if not callable(self.distribution):
+            if not isinstance(self.distribution, str) or self.distribution not in FAMILIES:
+                raise ValueError(
+                    f"distribution must be a function or one of {', '.join(FAMILIES)}, not {self.distribution!r}."
+                )
+            if self.loss is None:
+                return as_loss(f"{self.distribution}_nll", self.loss_params)
+        if self.loss is None or not callable(self.distribution):
+            raise ValueError(
+                "A family of your own needs both loss=Loss(negative_log_density, n_outputs=K), and as distribution "
+                "a function from its K scores to a frozen scipy.stats distribution."
+            )
+        loss = as_loss(self.loss, self.loss_params)
+        if loss.n_outputs is None or loss.over != "row":
+            raise ValueError("loss must be over rows and count its parameters: Loss(fn, n_outputs=K).")
+        return loss
+
+    def _folds(self, X: Any, data: Dataset, groups: Any, seed: int) -> Folds:
+        rows, is_live = np.arange(data.n_rows), data.weight > 0
+        if groups is not None and np.shape(groups) != rows.shape:
+            raise ValueError(f"groups must have one id for each of {len(rows)} rows, but has shape {np.shape(groups)}.")
+        if isinstance(self.cv, numbers.Integral):
+            live, ids = rows[is_live], (rows if groups is None else np.asarray(groups))[is_live]
+            if (units := len(np.unique(ids))) < 2:
+                raise ValueError("A spread cannot be fitted to 1 sample or group. Give at least 2.")
+            splitter = GroupKFold(min(int(self.cv), units), shuffle=True, random_state=np.random.RandomState(seed))
+            splits: Any = [(live[a], live[b]) for _ in range(_SHUFFLES) for a, b in splitter.split(live, groups=ids)]
+        else:
+            splits = check_cv(self.cv).split(X, data.y, groups)
+        folds = [(np.isin(rows, train), np.isin(rows, held_out) & is_live) for train, held_out in splits]
+        times = np.sum([held_out[is_live] for _, held_out in folds], 0)
+        if times.min() == 0 or times.min() != times.max():
+            raise ValueError("cv must hold out every row equally often, as KFold, GroupKFold and RepeatedKFold do.")
+        return [fold for fold in folds if fold[1].any()]
+
+
+def _per_score(offset: Any, rows: int, outputs: int) -> np.ndarray:
+    """(rows, outputs) offsets. A number or a single column moves the first score alone."""
+    offset = np.asarray(0 if offset is None else offset, np.float64)
+    if offset.shape not in ((), (rows,), (rows, outputs)):
+        raise ValueError(f"offset must have shape {(rows,)} or {(rows, outputs)}, but has {offset.shape}.")
+    if offset.ndim == 2:
+        return offset
+    return np.column_stack([np.broadcast_to(offset, rows), np.zeros((rows, outputs - 1))])
+
+
+def _cross_fit(loss: Loss, X: Any, data: Dataset, folds: Folds, configs: list[Config]) -> Model:
+    """The mean of the folds' models, with a `Config` for each score. `data` has weights and an offset for each score."""
+    times = sum(held_out for _, held_out in folds).max()  # type: ignore[union-attr]
+    unseen = np.zeros((times, *data.offset.shape))  # each row's scores from the models that held it out
+    stages = []
+    for output, config in enumerate(configs):
+        scores, is_own = data.offset + unseen.mean(0), np.arange(len(configs)) == output
+        constants = _best_constants(loss, data, scores, config)
+        one_loss, one_data = _one_score(loss, data, is_own, scores + constants * ~is_own)
+        models, done = [], np.zeros(data.n_rows, int)
+        for index, (train, held_out) in enumerate(folds):
+            seed = (config.random_state + index) % 2**32
+            model = fit(
+                one_loss,
+                dataclasses.replace(one_data, weight=data.weight * train),
+                dataclasses.replace(config, intercept=constants[output], random_state=seed),
+                valid=dataclasses.replace(one_data, weight=data.weight * held_out),
+                progress=False,
+            )
+            unseen[done[held_out], held_out, output] = np.asarray(model.predict_raw(X))[held_out]
+            done += held_out
+            models.append(model)
+        stages.append(models)
+    return _mean_model(stages, _calibration(loss, data, unseen, configs[0]))
+
+
+def _best_constants(loss: Loss, data: Dataset, scores: np.ndarray, config: Config) -> np.ndarray:
+    """(outputs,) what to add to (rows, outputs) scores for the greatest likelihood."""
+    with jax.enable_x64(True):  # `init` does not change precision by itself, as `fit` does
+        plain = Config(backend=config.backend, n_jobs=config.n_jobs)
+        return np.asarray(init(loss, dataclasses.replace(data, offset=scores), plain).intercept)
+
+
+def _one_score(loss: Loss, data: Dataset, is_own: np.ndarray, scores: np.ndarray) -> tuple[Loss, Dataset]:
+    """`loss` as a function of what is added to one of the scores. Which one is traced, so all share a program."""
+
+    def moved(fn: Callable, raw: jax.Array, y: jax.Array, _own: Any, _level: Any, _rest: Any, **named: Any) -> Any:
+        taken = {name: named[name] for name in wanted_names(fn, 2, named)}
+        return fn(_level + _rest + jnp.where(_own, raw, 0), y, **taken)
+
+    def curvature(raw: jax.Array, y: jax.Array, _own: Any, **named: Any) -> jax.Array:
+        given = moved(loss.curvature, raw, y, _own, **named)  # type: ignore[arg-type]
+        return jnp.where(_own, given if given.ndim == 1 else jnp.diagonal(given), 0).sum()
+
+    # Left in the column, the level of a nearly constant score would make `fit` change to float64.
+    level = np.median(scores[data.weight > 0], 0)
+    params = {**(loss.params or {}), "_own": is_own, "_level": level}
+    return (
+        Loss(functools.partial(moved, loss.fn), params, curvature=loss.curvature and curvature),
+        dataclasses.replace(data, offset=None, extra={**data.extra, "_rest": scores - level}),
+    )
+
+
+def _calibration(loss: Loss, data: Dataset, unseen: np.ndarray, config: Config) -> np.ndarray:
+    """(outputs,) the constants that suit the mean of all models, from (times, rows, outputs) out-of-fold scores.
+
+    A mean of m models errs less than one model, by a term in 1/m, and only `times` models have not seen a row. So the
+    constants for one model and for `times` are extrapolated to many.
+    """
+    together = _best_constants(loss, data, data.offset + unseen.mean(0), config)
+    if len(unseen) == 1:
+        return together
+    alone = np.mean([_best_constants(loss, data, data.offset + scores, config) for scores in unseen], 0)
+    correction = np.clip((together - alone) / (len(unseen) - 1), -_MAX_CORRECTION, _MAX_CORRECTION)
+    return together + np.append(0, correction[1:])  # averaging narrows a distribution, but does not move it
+
+
+def _mean_model(stages: list[list[Model]], constants: np.ndarray) -> Model:
+    """One model with vector leaves, whose output k is a constant plus the mean of `stages[k]`."""
+    stacks = [
+        dataclasses.replace(model.trees, values=model.trees.values[..., None] * share / len(models))
+        for models, share in zip(stages, np.eye(len(stages), dtype=np.float32), strict=True)
+        for model in models
+    ]
+    trees = functools.reduce(levels.concatenate, stacks)
+    return dataclasses.replace(
+        stages[0][0],
+        trees=trees,
+        intercept_terms=split_intercept(constants + np.array([models[0].intercept for models in stages])),
+        kept_rounds=np.array(len(trees), np.int32),
+        history={},
+        resume={},
+    )
