@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxboost.kernels.layout import padded
+
 NAMES = ("identity", "exp", "expm1", "sigmoid", "softmax", "softplus", "sort")
 
 
@@ -14,8 +16,10 @@ def apply_link(link: str | Callable, raw: Any) -> Any:
     if callable(link):
         if isinstance(raw, jax.Array):
             return jax.vmap(link)(raw)
-        with jax.enable_x64(True):
-            return np.asarray(jax.vmap(link)(raw), np.float64)
+        # Every new shape compiles, so rows are repeated up to a power of two.
+        batch = np.resize(raw, (padded(len(raw), steps=1), *raw.shape[1:]))
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            return np.asarray(jax.vmap(link)(batch), np.float64)[: len(raw)]
     xp = raw.__array_namespace__()
     match link:
         case "exp":
