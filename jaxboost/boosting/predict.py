@@ -9,6 +9,7 @@ import numpy as np
 from jaxboost.data import tables
 from jaxboost.data.schema import Schema
 from jaxboost.data.words import floor_words, to_words
+from jaxboost.kernels.host import has_numba
 from jaxboost.kernels.xla import forest as xla
 from jaxboost.trees.tree import Tree
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 _CHUNK_CELLS = 2**20  # of the input, converted at a time by each thread
 _THREAD_WORK = 2**19  # rows times trees that are worth starting a thread for
-_SMOOTH_ROWS = 256
+_XLA_ROWS = 256
 
 
 def raw_scores(model: "Model", X: Any, offset: Any, n_rounds: Any, temperature: Any) -> Any:
@@ -29,10 +30,10 @@ def raw_scores(model: "Model", X: Any, offset: Any, n_rounds: Any, temperature: 
     if tables.on_device(X) or model._is_traced or any(map(_is_traced, (offset, n_rounds, temperature))):
         rows = _device_rows(model, X)
         scores = _device_scores(_without_extras(model), rows, n_rounds, temperature)
-    elif temperature is None:
+    elif temperature is None and has_numba():
         scores = _host_scores(model, X, n_rounds)
     else:
-        scores = _smooth_host_scores(model, X, n_rounds, temperature)
+        scores = _xla_host_scores(model, X, n_rounds, temperature)
     return scores if offset is None else scores + _offsets(offset, scores)
 
 
@@ -42,6 +43,9 @@ def leaf_indices(model: "Model", X: Any) -> Any:
         rows = _device_rows(model, X)
         leaves = _device_leaves(model.trees, rows, model.status)
         return leaves if _is_traced(model.kept_rounds) else leaves[:, : model.n_rounds]
+    if not has_numba():
+        with jax.ensure_compile_time_eval():
+            return np.array(_device_leaves(model.trees, _device_rows(model, X), model.status))[:, : model.n_rounds]
     from jaxboost.kernels.cpu.forest import find_leaves
 
     forest, table = model._forest, tables.read(X, model.columns)
@@ -106,15 +110,15 @@ def _in_chunks(run: Any, table: Any, result: np.ndarray, model: "Model") -> None
     in_parallel(run_range, table.n_rows, BLOCK * max(1, _THREAD_WORK // (BLOCK * len(model._forest.trees))))
 
 
-def _smooth_host_scores(model: "Model", X: Any, n_rounds: Any, temperature: np.ndarray) -> np.ndarray:
+def _xla_host_scores(model: "Model", X: Any, n_rounds: Any, temperature: np.ndarray | None) -> np.ndarray:
     """In float64, and in blocks of one size so that a new batch size does not compile."""
     model._checked  # noqa: B018
     table, bare = tables.read(X, model.columns), _without_extras(model)
     scores = np.empty((table.n_rows, *model.intercept.shape))
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         bare = jax.device_put(bare)
-        for start in range(0, table.n_rows, _SMOOTH_ROWS):
-            size, block = min(_SMOOTH_ROWS, table.n_rows - start), np.zeros((_SMOOTH_ROWS, len(model.columns)))
+        for start in range(0, table.n_rows, _XLA_ROWS):
+            size, block = min(_XLA_ROWS, table.n_rows - start), np.zeros((_XLA_ROWS, len(model.columns)))
             block[:size] = table.block(start, start + size)
             rows = xla.Rows(block, None, _counts(model.columns))
             scores[start : start + size] = np.asarray(_device_scores(bare, rows, n_rounds, temperature))[:size]

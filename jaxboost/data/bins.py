@@ -15,6 +15,7 @@ from jaxboost.data.hosts import ALONE, Hosts
 from jaxboost.data.schema import Schema, labels
 from jaxboost.data.table import Table
 from jaxboost.data.words import floor_words, from_words, to_words
+from jaxboost.kernels import host
 from jaxboost.kernels.layout import Binned, Layout, padded
 from jaxboost.kernels.xla import binning as xla
 
@@ -64,8 +65,6 @@ def _host_edges(table: Table, columns: Schema, live: np.ndarray | None, max_bins
 
 def _fill(edges: np.ndarray, table: Table, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
     """Set the edges of some features from some rows, and tell which have more distinct values there than bins."""
-    from jaxboost.kernels.cpu.compiler import in_parallel
-
     n_rows, bins = table.n_rows if rows is None else len(rows), edges.shape[1]
     is_crowded = np.zeros(len(edges), bool)
     step = max(1, min(16, _CHUNK_CELLS // n_rows))
@@ -79,7 +78,7 @@ def _fill(edges: np.ndarray, table: Table, rows: np.ndarray | None, features: np
 
     is_single = np.array([table.precision(feature) == np.float32 for feature in features], bool)
     for alike in features[is_single], features[~is_single]:
-        in_parallel(functools.partial(run, alike), len(alike), -(-_THREAD_CELLS // n_rows))
+        host.in_ranges(functools.partial(run, alike), len(alike), -(-_THREAD_CELLS // n_rows))
     return is_crowded
 
 
@@ -174,10 +173,8 @@ def code(
         edges = _resized(edges, 255 if most <= 255 else padded(most))
     dtype = np.uint8 if edges.shape[1] == 255 else np.uint16
     if isinstance(table, Table) and not traced:
-        from jaxboost.kernels.cpu import binning as cpu
-
         limits = _limits(_floor(from_words(edges), table.dtype), columns)
-        by_row, by_column, has_missing = cpu.code_rows(table.rows, table.n_rows, limits, dtype)
+        by_row, by_column, has_missing = host.code_rows(table.rows, table.n_rows, limits, dtype)
     else:
         X = jnp.asarray(table.block(0, table.n_rows)) if isinstance(table, Table) else table
         by_row, by_column, has_missing = xla.code_rows(X, _limits(floor_words(edges, X.dtype), columns), dtype)
