@@ -123,6 +123,8 @@ def dataset(
             _require_bins(max_bins)
             if hosts.count > 1:
                 _require_untraced(X, y, weight, offset, extra)
+            if getattr(X, "ndim", None) == 2:  # merely opening a sparse matrix allocates for each row and column
+                _require_size(*X.shape)
             X = _nearest(X, hosts)
             source = tables.Source(X)
             n_rows = source.n_rows

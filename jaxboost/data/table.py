@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxboost.config import MAX_FEATURES
+
 _STRIDE = 4096  # rows that are transposed at a time, while they are in the cache
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -24,6 +26,8 @@ def require_shape(shape: tuple[int, ...], features: int | None = None) -> None:
         )
     if features is not None and shape[1] != features:
         raise ValueError(f"X has {shape[1]} features, but training had {features}.")
+    if shape[1] > MAX_FEATURES:
+        raise ValueError(f"X has {shape[1]} features, but must have from 1 to {MAX_FEATURES}.")
 
 
 class Table(abc.ABC):

@@ -145,6 +145,8 @@ def _shifted(level: Level, nodes_before: int, leaves_before: int) -> Level:
 
 def _as_schema(columns: Any) -> Schema:
     if isinstance(columns, numbers.Integral):
+        if int(columns) > MAX_FEATURES:
+            raise ValueError(f"columns is {columns}, but a model may have {MAX_FEATURES} features at most.")
         return (Column(),) * int(columns)
     schema = tuple(column if isinstance(column, Column) else Column(column) for column in columns)
     names = [column.name for column in schema if column.name is not None]
