@@ -200,7 +200,7 @@ def _per_score(offset: Any, rows: int, outputs: int) -> np.ndarray:
 
 
 def _cross_fit(loss: Loss, X: Any, data: Dataset, folds: Folds, configs: list[Config]) -> Model:
-    """The mean of the folds' models, with a `Config` for each score. `data` has weights and an offset for each score."""
+    """The mean of the folds' models, with a `Config` for each score. `data` has weights and offsets."""
     times = sum(held_out for _, held_out in folds).max()  # type: ignore[union-attr]
     unseen = np.zeros((times, *data.offset.shape))  # each row's scores from the models that held it out
     stages = []
