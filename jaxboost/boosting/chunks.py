@@ -52,7 +52,7 @@ def in_chunks(problem: Problem, state: State, rounds: int, most: int) -> Iterato
 def _chunk(problem: Problem, state: State, rounds: jax.Array) -> tuple[State, Rounds]:
     """It ends early when the rule changes."""
     room = max(1, min(128, 2**16 // (problem.plan.limits.depth * problem.plan.limits.width * len(state.raw))))
-    one_round = jax.jit(_one_round)  # traced once, for its shapes and for the loop
+    one_round = jax.jit(lambda *args: _one_round(*args))  # traced once, for its shapes and for the loop, and not kept
     empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), one_round.eval_shape(problem, state)[1])
 
     def goes_on(carry: tuple) -> jax.Array:

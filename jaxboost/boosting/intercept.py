@@ -51,7 +51,7 @@ def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
 
     # The best of a few starts, so that a loss with several minima, or defined on part of the line, starts well.
     starts = jnp.concatenate(
-        [jnp.array([0, 1, -1, 0.5], mean.dtype), mean + spread * np.float32([0, -1, 1, -0.5, 0.5, -1e3, 1e3])]
+        [jnp.array([0, 1, -1, 0.5], mean.dtype), mean + spread * np.array([0, -1, 1, -0.5, 0.5, -1e3, 1e3], np.float32)]
     )
     starts = jnp.append(starts, _some_targets(kernels, examples))
     values, undefined, steepness = lax.map(look, starts)
@@ -139,7 +139,7 @@ def diagnose(kernels: Kernels, examples: Examples, raw: jax.Array) -> tuple[jax.
         ~jnp.isfinite(objective.gradient(raw)).all(0),
     ])  # fmt: skip
     first = -kernels.highest(jnp.where(faults, -kernels.row_index(rows)[None], -(2**31 - 1)).max(1))
-    statuses = np.int32([Status.BAD_DATA, Status.BAD_TARGET, Status.NAN_VALUE, Status.NAN_GRADIENT])
+    statuses = np.array([Status.BAD_DATA, Status.BAD_TARGET, Status.NAN_VALUE, Status.NAN_GRADIENT], np.int32)
     found = first < 2**31 - 1
     status = jnp.where(found.any(), jnp.asarray(statuses)[found.argmax()], Status.OK)
     status = jnp.where(kernels.highest(weight.max()) > 0, status, Status.BAD_DATA)

@@ -147,7 +147,7 @@ def implicit(
         return slope + penalty - lax.stop_gradient(slope + penalty)
 
     H = fixed.sums(objective.for_outputs(lambda output: fixed.objective.curvature(fixed_at, output)))
-    slope, rough = change(leaves.sums(objective.gradient(at))), 0.0
+    slope, rough = change(leaves.sums(objective.gradient(at))), jnp.zeros_like(values)
     if not objective.couples_rows:
 
         def averaged(output: Any) -> tuple[jax.Array, jax.Array]:

@@ -25,9 +25,15 @@ _LEAF_ROWS = 1.5, 32.0
 _CHANCE_ROWS = 4.0  # a leaf that was searched for fits this many rows' noise
 
 
-def least_curvature(moments: Moments, bend: jax.Array) -> jax.Array:
-    """(outputs,) the H that a leaf needs for rare events not to be chased, from the derivatives at the intercept."""
-    return jnp.minimum(ratio(moments.squares, moments.h) * bend * bend, moments.h / 8)
+def least_curvature(first: Moments, now: Moments, bend: jax.Array) -> jax.Array:
+    """(outputs,) the H that a leaf needs for rare events not to be chased. `first` is at the intercept.
+
+    The noise at the intercept includes all signal, so it is only a ceiling. The noise now falls with overfitting, so
+    curvature that saturation has taken away since is added back.
+    """
+    ceiling, current = (ratio(moments.squares, moments.h) * bend * bend for moments in (first, now))
+    lost = jnp.maximum(ratio(first.h, first.rows) - ratio(now.h, now.rows), 0)
+    return jnp.minimum(jnp.minimum(ceiling, first.h / 8), finite(current) + 4 * lost)
 
 
 def l2_rows(noise: jax.Array) -> jax.Array:

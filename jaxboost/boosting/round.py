@@ -72,16 +72,17 @@ class Round:
 
     def penalties(self, moments: Moments) -> Penalties:
         settings, scales, noise = self.problem.settings, self.state.scales, self.state.memory["noise"]
+        least = penalty.least_curvature(scales.moments, moments, scales.bend)
 
         def secant() -> Penalties:
             # A line search takes the default λ by rows. By curvature it would hide rows that are far from their kinks.
-            found = penalty.resolve(settings, moments, scales.least_curvature, noise, scales.lopsidedness**1.5)
+            found = penalty.resolve(settings, moments, least, noise, scales.lopsidedness**1.5)
             return found._replace(l2=jnp.where(settings.reg_lambda == AUTOMATIC, found.l2 / 20, found.l2))
 
         return self.by_rule(
-            newton=lambda: penalty.resolve(settings, moments, scales.least_curvature, noise, 1),
+            newton=lambda: penalty.resolve(settings, moments, least, noise, 1),
             secant=secant,
-            gradient=lambda: penalty.resolve(settings, moments, jnp.zeros_like(scales.bend), noise, 1),
+            gradient=lambda: penalty.resolve(settings, moments, jnp.zeros_like(least), noise, 1),
         )
 
     def newton_values(self, leaves: Leaves, G: jax.Array, H: jax.Array, penalties: Penalties) -> jax.Array:

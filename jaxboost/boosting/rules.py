@@ -121,7 +121,7 @@ def secant(kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.A
             return finite(objective.defined_gradient(raw + objective.along(k, widths * window[k]))[k], centre[k])
 
         samples = [gradient_at(widths * signs) for widths in (-1.5, -0.5, 0.5, 1.5)]
-        g, h = sum(samples) / 4, abs(samples[3] - samples[0]) / 3
+        g, h = sum(samples[1:], samples[0]) / 4, abs(samples[3] - samples[0]) / 3
         for widths in 3, 9, 27:  # longer secants downhill: about |g| / |residual| for a row far from its kink
             h = jnp.maximum(h, 0.75 / widths * abs(gradient_at(-widths * jnp.sign(g)) - g))
         return g, h / window[k]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.boosting import intercept, penalties, rules
+from jaxboost.boosting import intercept, rules
 from jaxboost.boosting.leaves import implicit
 from jaxboost.boosting.problem import Examples, Problem
 from jaxboost.boosting.sharding import sharded
@@ -18,18 +18,18 @@ from jaxboost.kernels.dispatch import Kernels, Moments
 
 
 class Scales(NamedTuple):
-    """What the loss is like at the intercept. All but `spread` and `loss` are (outputs,).
+    """What the loss is like at the intercept. `bend` and `lopsidedness` are (outputs,).
 
     Attributes:
         bend: The relative change of curvature for each unit of score.
-        least_curvature: The floor under the default penalties.
+        moments: Of the exact g and h.
         lopsidedness: See `rules.lopsidedness`.
         spread: The targets' spread, where the search for a window starts.
         loss: The mean training loss.
     """
 
     bend: jax.Array
-    least_curvature: jax.Array
+    moments: Moments
     lopsidedness: jax.Array
     spread: jax.Array
     loss: jax.Array
@@ -118,14 +118,13 @@ def _examine(problem: Problem) -> tuple:
     g, h = rules.exact(train.objective, raw)
     moments, spread = kernels.moments(h, g), intercept.target_scale(kernels, train)[1]
     suits_newton, change = rules.survey(kernels, train.objective, raw, g, h)
-    scales = Scales(*_bend(moments, change), rules.lopsidedness(kernels, g), spread, 0 * spread)
+    scales = Scales(_bend(moments, change), moments, rules.lopsidedness(kernels, g), spread, 0 * spread)
     return constant, scales, change, suits_newton, _first_fault(problem, constant, verdict, moments)
 
 
-def _bend(moments: Moments, change: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """`bend` and `least_curvature`, from the change of curvature over a typical Newton step."""
-    bend = change * rules.ratio(moments.h, moments.size)
-    return bend, penalties.least_curvature(moments, bend)
+def _bend(moments: Moments, change: jax.Array) -> jax.Array:
+    """From the change of curvature over a typical Newton step."""
+    return change * rules.ratio(moments.h, moments.size)
 
 
 def _first_fault(problem: Problem, constant: jax.Array, verdict: Any, moments: Moments) -> tuple:
@@ -160,5 +159,5 @@ def _differentiable(problem: Problem, constant: jax.Array, scales: Scales, chang
     else:
         constant = problem.settings.intercept
     g, h = rules.exact(train.objective, intercept.scores(train, constant))
-    bend, least = _bend(kernels.moments(h, g), change)
-    return constant, scales._replace(bend=bend, least_curvature=least)
+    moments = kernels.moments(h, g)
+    return constant, scales._replace(bend=_bend(moments, change), moments=moments)

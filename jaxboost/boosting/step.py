@@ -87,31 +87,27 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     together = leaves.interact or bool(plan.limits.constraints.signs)
     share, raw, loss, too_long = guard(leaves, state.raw, values, together=together, descend=plan.method == "auto")
 
-    # Newton steps are given up for good when rows pull without curvature, or when most of a real promise overshoots.
-    promised = -(G * values).sum(0)
-    is_unsuited = (moments.unmet > 4 * rules.unmet_share(now.objective) * moments.size).any()
-    if not together:
-        overshot = jnp.where(too_long, promised, 0).sum() > promised.sum() / 2 + 64 * np.finfo(g.dtype).eps * abs(loss)
-        is_unsuited |= overshot & (problem.settings.learning_rate <= 1)
     weight = total_weight(plan.kernels, problem.train)
-    explained = (state.scales.loss - state.losses["train"]) * weight * problem.settings.subsample
     memory = {**state.memory, "window": window}
     if plan.method != "gradient":  # its h is no curvature, so its gains are not in the units of the loss
-        memory |= penalty.estimate_noise(moments, G, H, explained, memory["overfit"], problem.settings.learning_rate)
-    learned = {
-        "uses_secants": state.uses_secants | (is_unsuited & is_running(problem, state) & (plan.method == "auto")),
-        "memory": memory,
-    }
-    grown = (
-        _for_trees(levels.finish, splits, gain, leaves.sums(now.objective.weight[None])) if splits else levels.NO_TREE
-    )
-    return (
-        found._replace(share=share),
-        (share * values, raw, loss / weight),
-        grown,
-        _route_valid(problem, splits),
-        learned,
-    )
+        fall = (state.scales.loss - state.losses["train"]) * weight * problem.settings.subsample
+        memory |= penalty.estimate_noise(moments, G, H, fall, memory["overfit"], problem.settings.learning_rate)
+    rounding = 64 * np.finfo(g.dtype).eps * (abs(loss) + abs(state.scales.loss) * weight)
+    gives_up = _newton_fails(now, moments, -(G * values).sum(0), too_long & (not together), rounding)
+    learned = {"uses_secants": state.uses_secants | gives_up, "memory": memory}
+
+    cover = leaves.sums(now.objective.weight[None])
+    grown = _for_trees(levels.finish, splits, gain, cover) if splits else levels.NO_TREE
+    results = share * values, raw, loss / weight
+    return found._replace(share=share), results, grown, _route_valid(problem, splits), learned
+
+
+def _newton_fails(now: Round, moments: Moments, promised: jax.Array, too_long: jax.Array, rounding: Any) -> jax.Array:
+    """Whether rows pull without curvature, or the leaves that overshot had most of what the tree promised."""
+    is_unmet = (moments.unmet > 4 * rules.unmet_share(now.objective) * moments.size).any()
+    overshot = jnp.where(too_long, promised, 0).sum() > promised.sum() / 2 + rounding
+    fails = is_unmet | (overshot & (now.problem.settings.learning_rate <= 1))
+    return fails & is_running(now.problem, now.state) & (now.problem.plan.method == "auto")
 
 
 def _differentiable(problem: Problem, state: State, found: Found) -> tuple[jax.Array, jax.Array, jax.Array]:

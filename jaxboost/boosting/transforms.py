@@ -16,7 +16,8 @@ from jax.custom_derivatives import SymbolicZero
 
 def searching(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, as a constant under differentiation."""
-    return jax.custom_batching.sequential_vmap(function)(*lax.stop_gradient(args))
+    # JAX keeps what it traced for as long as the function lives, so it gets one that does not.
+    return jax.custom_batching.sequential_vmap(lambda *args: function(*args))(*lax.stop_gradient(args))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

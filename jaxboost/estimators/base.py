@@ -66,7 +66,7 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
 
         Those that end in `_val` make the validation set. No rows are held out unless it is given.
         """
-        vars(self).pop("model_", None)  # a fit that fails must not leave old trees beside new classes
+        self.__dict__.pop("model_", None)  # a fit that fails must not leave old trees beside new classes
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         held_out = {"offset": offset_val, "extra": extra_val, "groups": groups_val}
@@ -113,7 +113,8 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
     def _model_for(self, X: Any) -> Model:
         """`model_`, once X is known to be as wide as in training. A frame is left to be matched by name."""
         check_is_fitted(self)
-        shape, features = X.shape if isinstance(X, np.ndarray) else (), self.n_features_in_
+        shape: tuple = X.shape if isinstance(X, np.ndarray) else ()
+        features = self.n_features_in_
         if len(shape) == 2 and shape[1] != features:
             raise ValueError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {features} features as input."

@@ -63,11 +63,12 @@ class Layout:
         def cells_of(size: Any, has_missing: Any) -> tuple[Any, Any]:
             return size * (1 + has_missing) * ~is_category, (size + 1) * is_category
 
-        known = (np.full(len(categorical), max_size), True)
+        known: tuple = (np.full(len(categorical), max_size), True)
         if not isinstance(size, jax.core.Tracer):
             known = (np.asarray(size), np.asarray(has_missing))
         numeric_room, category_room = (int(cells.sum()) for cells in cells_of(*known))
-        numeric_room, category_room = (room and padded(room, 128, 4) for room in (numeric_room, category_room))
+        numeric_room = numeric_room and padded(numeric_room, 1024, 4)
+        category_room = category_room and padded(category_room, 128, 4)
         most_categories = int((known[0] * is_category).max())
         words = most_categories and padded(-(-most_categories // 32), 1, 2)
         numeric, category = cells_of(size, has_missing)

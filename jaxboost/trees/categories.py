@@ -5,6 +5,7 @@ that sound with thousands of categories: light ones are not placed by their own 
 gain that so much freedom finds in pure noise.
 """
 
+import functools
 from typing import TYPE_CHECKING
 
 import jax
@@ -23,7 +24,7 @@ def keys(penalties: "Penalties", sums: jax.Array, total: jax.Array) -> jax.Array
     H, G = (sums[:, part].astype(np.float32) for part in range(2))
     mean = total[:, 1].astype(np.float32) / jnp.maximum(total[:, 0], 1).astype(np.float32)
     pull = (mean[:, None] * H - G) / (H + penalties.l2[:, None] + 1)
-    is_heavy = sum(H / penalties.min_weight[:, None]) >= len(total)
+    is_heavy = functools.reduce(jnp.add, H / penalties.min_weight[:, None]) >= len(total)
     if len(total) > 1:  # one order must serve all channels: take that of the channel which differs most
         spread = penalties.emphasis * jnp.where(is_heavy[None], pull * pull * H, 0).sum(1)
         pull = pull[spread.argmax()][None]

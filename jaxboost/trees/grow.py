@@ -64,7 +64,7 @@ class Growth(NamedTuple):
     rows: Any
     sums: jax.Array
     nodes: Nodes
-    count: jax.Array
+    live: jax.Array
     parent_slot: jax.Array
     leaves: jax.Array
     best_priorities: Any
@@ -93,7 +93,7 @@ def grow(
     def level(state: Growth, depth: Any, reach: int = width) -> tuple[Growth, tuple]:
         first_slot = jnp.int32(depth % 2 * width)
         pairs = state.nodes.leaf[:reach].reshape(-1, 2)
-        siblings = Siblings((state.count + 1) // 2, pairs, state.parent_slot[: reach // 2], first_slot)
+        siblings = Siblings((state.live + 1) // 2, pairs, state.parent_slot[: reach // 2], first_slot)
         sums = backend.left_sums(binned, state.rows, state.sums, siblings)
 
         def search(first: Any, size: int) -> Choice:
@@ -108,7 +108,7 @@ def grow(
             return choose(backend, layout, penalties, own, totals, bounds, sign_of_cell, allowed)
 
         batch = _batch(layout, len(h), width) if follows_live_nodes else reach
-        choice = _in_batches(search, state.count, batch, reach, _no_choice(layout, len(h), width))
+        choice = _in_batches(search, state.live, batch, reach, _no_choice(layout, len(h), width))
         state, level = _split(limits, penalties, state._replace(sums=sums), choice, first_slot)
         return state._replace(rows=backend.split(binned, state.rows, level[0])), level
 
@@ -134,7 +134,7 @@ def _root(kernels: Kernels, limits: Limits, binned: Binned, h: jax.Array, g: jax
     nodes = Nodes(
         leaf=jnp.zeros(width, np.int32),
         totals=jnp.broadcast_to(total, (width, channels, 2)),
-        bounds=jnp.broadcast_to(np.float32([-np.inf, np.inf]), (width, channels, 2)) if signs else None,
+        bounds=jnp.broadcast_to(np.array([-np.inf, np.inf], np.float32), (width, channels, 2)) if signs else None,
         priority=jnp.full(width, np.inf, np.float32) if limits.prunes else None,
         open_sets=jnp.ones((width, len(sets)), bool) if sets else None,
         last_feature=jnp.full(width, -1, np.int32) if sets else None,
@@ -179,7 +179,7 @@ def _split(
 ) -> tuple[Growth, tuple]:
     """Take the splits that gain, and make their sides the next level's nodes. Returns the splits, gains, priorities."""
     index, nodes, best = jnp.arange(limits.width, dtype=np.int32), state.nodes, state.best_priorities
-    gains = (choice.gain > 0) & (index < state.count)
+    gains = (choice.gain > 0) & (index < state.live)
     if limits.prunes:
         nodes = nodes._replace(priority=jnp.where(gains, prune.priority(choice.gain, nodes.priority), 0))
         best, gains = prune.among_best(best, nodes.priority)
@@ -190,7 +190,9 @@ def _split(
         totals=jnp.stack([choice.left, nodes.totals - choice.left], 1),
     )
     if limits.constraints.signs:
-        values = jax.vmap(jax.vmap(lambda *node: node_values(*node, penalties)))(sides.totals, sides.bounds)
+        values = jax.vmap(jax.vmap(lambda sums, bounds: node_values(sums, bounds, penalties)))(
+            sides.totals, sides.bounds
+        )
         sign = jnp.array(limits.constraints.signs)[choice.feature]
         sides = sides._replace(bounds=jax.vmap(child_bounds)(nodes.bounds, values, sign))
     if limits.constraints.sets:
@@ -201,7 +203,7 @@ def _split(
     half = limits.width // 2
     state = state._replace(
         nodes=jax.tree.map(lambda x: x[:half].reshape(2 * half, *x.shape[2:]), sides),
-        count=2 * count,
+        live=2 * count,
         parent_slot=first_slot + parent[:half],
         leaves=state.leaves + count,
         best_priorities=best,

@@ -79,7 +79,7 @@ def gains(
     Without α and bounds this is `½[G_L²/(H_L+λ) + G_R²/(H_R+λ) − G²/(H+λ)] − γ`. That form cancels in float32 when the
     children are alike, so each child's term is taken as its own fall in the objective from the parent's value w.
     """
-    gain, allowed, weights = -penalties.per_leaf[0], True, []
+    gain, allowed, weights = -penalties.per_leaf[0], jnp.array(True), []
     for channel, w in enumerate(node_values(total, bounds, penalties)):
         l2, l1 = penalties.l2[channel], penalties.l1[channel]
         sides = [

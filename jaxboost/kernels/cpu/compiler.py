@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
-from numba.extending import register_jitable
+from numba import extending
 
 CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
+intrinsic: Any = extending.intrinsic  # its own type counts the typing context as an argument of the call
 
 
 def kernel(function: Callable) -> Any:
@@ -33,12 +34,12 @@ def _cached(compiler: Callable, function: Callable, *args: Any, **options: Any) 
 
 def inner(function: Callable) -> Any:
     """A function that only kernels call. It is compiled into them."""
-    return register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
+    return extending.register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
 
 
 def reordered(function: Callable) -> Any:
     """As `inner`, for a function whose float sums may be reordered so that they vectorise."""
-    return register_jitable(error_model="numpy", no_cfunc_wrapper=True, fastmath={"reassoc", "nsz"})(function)
+    return extending.register_jitable(error_model="numpy", no_cfunc_wrapper=True, fastmath={"reassoc", "nsz"})(function)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -58,5 +59,5 @@ def in_parallel(run: Callable[[int, int], Any], size: int, grain: int, n_jobs: i
         list(pool.map(run, bounds, bounds[1:]))
 
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("[fps][foc][ioa]*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("*.py")))
 _BUILD = hashlib.sha256(_SOURCES + repr(numba.config.BOUNDSCHECK).encode()).hexdigest()[:8]  # type: ignore[attr-defined]

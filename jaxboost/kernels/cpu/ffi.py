@@ -11,13 +11,13 @@ from enum import IntEnum
 from typing import Any
 
 import jax
+import numba
 import numpy as np
 from llvmlite import ir
-from numba import carray, njit, types
+from numba import carray, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from jaxboost.kernels.cpu.compiler import c_function, inner
+from jaxboost.kernels.cpu.compiler import c_function, inner, intrinsic
 
 Frame = IntEnum("Frame", {"extension_start": 1, "api": 2, "ctx": 3, "args": 5, "rets": 10})
 Buffers = IntEnum("Buffers", {"size": 2, "args": 4})
@@ -80,7 +80,8 @@ def addressed(source: Callable[[int], None]) -> Any:
 
     The address is found when the code is linked. A literal one would go stale in Numba's cache.
     """
-    function = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(source)
+    options: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    function = numba.njit(**options)(source)
 
     @intrinsic
     def address(typing: Any) -> Any:

@@ -68,7 +68,7 @@ def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, l
     """The (cells × lanes) sums of single codes over these tiles, and the cell of each feature's code 0."""
     rows, width, lanes = shape(frame, _CODES)[1], shape(frame, _CODES)[2], shape(frame, _STATS)[2]
     size, is_narrow = flat(frame, _SIZE, np.int32)[group * GROUP :], holds(frame, _CODES, DataType.U8.value)
-    features = min(width, -(-len(size) // 4) * 4)
+    features = min(width, -(-len(size) // 2) * 2)
     zero = np.zeros(features + 1, np.int64)
     for f in range(features):
         zero[f + 1] = zero[f] + (STRIDE if is_narrow else size[f] + 1 if f < len(size) else 1)
@@ -78,7 +78,7 @@ def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, l
     for f in range(min(width, len(size))):
         cells[zero[f] * lanes : (zero[f] + size[f] + 1) * lanes] = 0
 
-    order, bounds = flat(frame, _ORDER, np.uint32), flat(frame, _BOUNDS, np.uint32)
+    order, bounds = flat(frame, _ORDER, np.uint32), flat(frame, _BOUNDS, np.int32)
     stats = flat(frame, _STATS, np.int64)[block * rows * lanes : (block + 1) * rows * lanes]
     narrow, wide = (
         flat(frame, _CODES, np.uint8)[group * rows * width :],
@@ -89,7 +89,7 @@ def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, l
         while count < len(run) and (at < end or tile < last_tile):
             if at == end:
                 span = 4 * (tile * shape(frame, _BOUNDS)[1] + leaf)
-                at, end, tile = np.int64(bounds[span]), np.int64(bounds[span + 1]), tile + 1
+                at, end, tile = int(bounds[span]), int(bounds[span + 1]), tile + 1
             taken = min(end - at, len(run) - count)
             for k in range(u64(taken)):
                 run[u64(count) + k] = order[u64(at) + k]

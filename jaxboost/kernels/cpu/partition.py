@@ -74,16 +74,15 @@ def _start_rows(frame: int) -> int:
 
 def split(threads: int, binned: Binned, rows: Rows, splits: Splits) -> Rows:
     results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in rows[:2]]
-    return Rows(
-        *launch(_split_rows, threads, results, *rows[:2], binned.by_column, *splits, aliases=(0, 1)), rows.stats
-    )
+    order, bounds = launch(_split_rows, threads, results, *rows[:2], binned.by_column, *splits, aliases=(0, 1))
+    return Rows(order, bounds, rows.stats)
 
 
 @inner
 def _divide(
     order: Any, low: int, high: int, codes: Any, last_left: int, missing_left: bool, goes_left: Any, right: Any
-) -> int:
-    """Move the left rows of `order[low:high]` first, keeping each side ascending. Returns where the right ones start."""
+) -> Any:
+    """Move the left rows of `order[low:high]` first, keeping each side ascending. Returns where they end."""
     middle = u64(low)
     if last_left >= 0:
         # Code 0 wraps round to the top when 1 is subtracted.

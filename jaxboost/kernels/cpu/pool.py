@@ -12,8 +12,8 @@ from jaxboost.kernels.cpu.ffi import Api, Frame, addressed, api_call, atomic_add
 
 _NEXT, _DONE, _FAILED, _OWNERS, _TASKS, _FUNCTION, _FRAME, _SHARED = range(8)
 _WAKING = 12_000  # about the nanoseconds of work that it pays to wake a thread for
-_malloc = types.ExternalFunction("malloc", types.int64(types.int64))
-_free = types.ExternalFunction("free", types.void(types.int64))
+_malloc: Any = types.ExternalFunction("malloc", types.int64(types.int64))
+_free: Any = types.ExternalFunction("free", types.void(types.int64))
 
 
 @inner
@@ -51,7 +51,7 @@ def read_ticket(ticket: int) -> tuple[int, int, int]:
 @inner
 def thread_count(frame: int, nanoseconds: int) -> int:
     """The threads worth using for so much work."""
-    return max(1, min(np.int64(flat(frame, 0, np.int32)[0]), nanoseconds // _WAKING))
+    return max(1, min(int(flat(frame, 0, np.int32)[0]), nanoseconds // _WAKING))
 
 
 @inner

@@ -5,7 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from jaxboost.kernels.cpu.compiler import intrinsic
 
 STRIDE = 264  # cells from one uint8 feature to the next: with a power of two, low codes would share cache sets
 HALF = 16  # features whose cells fill the first-level cache
@@ -16,7 +17,7 @@ _WORD = ir.IntType(64)
 def add_row(
     typing: Any, cells: Any, zero: Any, codes: Any, at: Any, features: Any, stats: Any, row: Any, lanes: Any
 ) -> Any:
-    """`cells[zero[f] + codes[at + f]] += stats[row]` for f below `features`: 4, 8, 12 or at least `HALF`.
+    """`cells[zero[f] + codes[at + f]] += stats[row]` for f below `features`: even, or at least `HALF`.
 
     `cells` and `stats` are flat int64 arrays with rows of `len(lanes)`, which are added as one vector.
     For uint8 codes `zero[f]` must be `f * STRIDE`, which then costs no load.
@@ -32,10 +33,10 @@ def add_row(
             return place if length == 1 else builder.bitcast(place, ir.VectorType(_WORD, length).as_pointer())
 
         stat = builder.load(element(5, args[6], len(lanes)), align=8)
-        for four in range(0, HALF, 4):
-            with builder.if_then(builder.icmp_unsigned(">", args[4], _WORD(four)), likely=True):
-                four_codes = [builder.load(element(2, builder.add(args[3], _WORD(f)))) for f in range(four, four + 4)]
-                for f, code in enumerate(four_codes, four):
+        for pair in range(0, HALF, 2):
+            with builder.if_then(builder.icmp_unsigned(">", args[4], _WORD(pair)), likely=True):
+                two_codes = [builder.load(element(2, builder.add(args[3], _WORD(f)))) for f in (pair, pair + 1)]
+                for f, code in enumerate(two_codes, pair):
                     first = _WORD(f * STRIDE) if codes.dtype == types.uint8 else builder.load(element(1, _WORD(f)))
                     cell = element(0, builder.add(builder.zext(code, _WORD), first), len(lanes))
                     builder.store(builder.add(builder.load(cell, align=8), stat), cell, align=8)

@@ -86,10 +86,12 @@ def moments(threads: int, h: jax.Array, g: jax.Array) -> jax.Array:
 def _add_moments(h: Any, g: Any, out: Any, first: int, last: int) -> None:
     blocks, zero, one = len(h) // BLOCK, h.dtype.type(0), h.dtype.type(1)
     for block in range(first, last):
+        own_h, own_g = h[block * BLOCK : (block + 1) * BLOCK], g[block * BLOCK : (block + 1) * BLOCK]
         curvature = size = squares = unmet = rows = zero
-        for row in range(u64(block * BLOCK), u64((block + 1) * BLOCK)):
-            curvature, size, squares = curvature + h[row], size + abs(g[row]), squares + g[row] * g[row]
-            unmet, rows = unmet + (zero if h[row] > 0 else abs(g[row])), rows + (one if h[row] > 0 else zero)
+        for row in range(u64(len(own_h))):  # without branches, so that it vectorises
+            pull, is_curved = abs(own_g[row]), h.dtype.type(own_h[row] > 0)
+            curvature, size, squares = curvature + own_h[row], size + pull, squares + pull * pull
+            unmet, rows = unmet + (one - is_curved) * pull, rows + is_curved
         for index, total in enumerate((curvature, size, squares, unmet, rows)):
             out[index * blocks + block] = total
 
