@@ -170,9 +170,10 @@ def main():
                 flush=True,
             )
     values = np.array(list(ratios.values()))
-    print(
-        f"geometric mean {np.exp(np.log(values).mean()):.3f}, worst {values.max():.3f}, {(values > 1.03).sum()} of {len(values)} above 1.03"
-    )
+    # Where a rival diverges or barely moves, the ratio says little about us, and would swamp the mean.
+    for title, kept in ("All", values), ("Those above 0.5", values[values > 0.5]):
+        summary = f"geometric mean {np.exp(np.log(kept).mean()):.3f}, median {np.median(kept):.3f}"
+        print(f"{title}: {len(kept)} ratios, {summary}, worst {kept.max():.3f}, {(kept > 1.03).sum()} above 1.03")
 
 
 if __name__ == "__main__":

@@ -150,9 +150,7 @@ def main():
                 )
     for title, among in ("XGBoost, LightGBM, CatBoost", list(CONTENDERS)[1:4]), ("all", list(CONTENDERS)[1:]):
         leads = [lead(found, "warm", among) for found in results.values()]
-        print(
-            f"Lead over the fastest of {title}: geometric mean {np.exp(np.log(leads).mean()):.2f}, least {min(leads):.2f}"
-        )
+        print(f"Lead over {title}: geometric mean {np.exp(np.log(leads).mean()):.2f}, least {min(leads):.2f}")
     if options.chart:
         draw(results, options.chart)
 

@@ -229,6 +229,7 @@ def _model(loss: Loss, problem: Problem, state: State, trees: Tree, history: dic
     if isinstance(kept, jax.core.Tracer):
         is_kept = (jnp.arange(len(trees)) < kept).reshape(-1, *[1] * (trees.values.ndim - 1))
         trees = dataclasses.replace(trees, values=jnp.where(is_kept, trees.values, 0))
+        history = jax.tree.map(lambda losses: losses * jnp.where(status == 0, 1, np.nan), history)
     else:
         trees = trees[: int(kept)]
     rule = (

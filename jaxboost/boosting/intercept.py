@@ -132,10 +132,11 @@ def diagnose(kernels: Kernels, examples: Examples, raw: jax.Array) -> tuple[jax.
     is_sound = jnp.isfinite(objective.y).reshape(rows, -1).all(1) & (weight >= 0) & (weight < np.inf)
     if examples.offset is not None:
         is_sound &= jnp.isfinite(examples.offset).all(0)
+    values = objective.values(raw)
     faults = jnp.stack([
         is_live & ~is_sound,
         ~objective.in_domain(),
-        is_live & ~jnp.isfinite(objective.values(raw).sum() + weight if objective.couples_rows else objective.values(raw)),
+        is_live & ~jnp.isfinite(values.sum() if objective.couples_rows else values),
         ~jnp.isfinite(objective.gradient(raw)).all(0),
     ])  # fmt: skip
     first = -kernels.highest(jnp.where(faults, -kernels.row_index(rows)[None], -(2**31 - 1)).max(1))

@@ -18,7 +18,7 @@ from jaxboost.losses.objective import Objective
 from jaxboost.trees.constraints import Constraints
 from jaxboost.trees.grow import Limits
 
-CHANNELS = 8  # with more outputs than this, splits are searched on a sketch
+CHANNELS = 4  # with more outputs than this, splits are searched on a sketch
 AUTOMATIC = -1.0  # a penalty of None
 BY_ROW = ("y", "weight", "extra", "groups")  # what a mesh divides, of an Objective
 _NO_MESH = AbstractMesh((), ())

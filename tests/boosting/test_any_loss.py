@@ -140,10 +140,11 @@ def test_a_loss_on_half_the_line_stays_on_it():
 
 @pytest.mark.parametrize("name", ["poisson", "gamma", "tweedie"])
 def test_heavy_tails_take_newton_steps_without_overshoot(name):
-    x = np.repeat([0, 1, 2], [240, 5, 5])
-    y = np.array([1, 1e4, 1e-2])[x]
+    x = np.repeat([0, 1, 2], [200, 45, 5])
+    y = np.array([10, 1, 1e4])[x]
     scores, model = by_group(name, x, y, CONVERGED)
-    np.testing.assert_allclose(np.exp(scores), [1, 1e4, 1e-2], rtol=0.1)
+    np.testing.assert_allclose(np.exp(scores), [10, 1, 1e4], rtol=0.1)
+    assert model.method == "newton"
     assert_never_rises(model)
 
 

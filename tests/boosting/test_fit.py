@@ -189,7 +189,9 @@ def test_the_backends_grow_the_same_trees():
     cpu, xla = (
         jb.fit(log_loss, data, jb.Config(n_estimators=10, subsample=0.8, backend=name)) for name in ("cpu", "xla")
     )
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=0, atol=1e-4 * (a.dtype.kind == "f")), cpu.trees, xla.trees)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=0, atol=1e-4 * (a.dtype.kind == "f")), cpu.trees, xla.trees
+    )
 
 
 TIED_GAINS = """

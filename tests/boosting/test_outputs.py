@@ -34,7 +34,7 @@ def test_a_singular_hessian_leaves_its_flat_direction_at_zero():
 
 @pytest.mark.parametrize(("classes", "strategy"), [(12, "multi_output_tree"), (3, "one_output_per_tree")])
 def test_classes_are_learned_on_a_sketch_and_with_a_tree_each(classes, strategy):
-    X, y = table(rows=1000)
+    X, _ = table(rows=1000)
     labels = np.argsort(np.argsort(X[:, 0])) * classes // 1000
     data = jb.dataset(X, labels)
     config = jb.Config(n_estimators=40, learning_rate=0.3, multi_strategy=strategy)

@@ -52,6 +52,7 @@ def test_vmap_equals_a_loop_and_marks_the_fits_that_fail():
     found = jax.vmap(lambda model: model.predict(X))(models)
     np.testing.assert_allclose(found[:2], [run(*(x[i] for x in batch)).predict(X) for i in range(2)], atol=1e-5)
     assert np.isnan(found[2:]).all()
+    assert np.isnan(models.history["train"][2:]).all()
     with pytest.raises(ValueError, match="weight is negative"):
         jax.tree.map(lambda array: array[3], models).predict(X)
 
@@ -113,6 +114,13 @@ def test_a_kinked_loss_has_the_derivative_of_the_quantile_that_it_estimates():
         lambda alpha: jb.fit(jb.losses.quantile(alpha), data, SMALL).predict(np.zeros((1, 1)))[0], (0.45,), (1.0,)
     )
     assert (value, slope) == pytest.approx((4.5, 10), rel=0.05)
+
+
+def test_a_row_of_weight_zero_has_a_derivative_in_its_weight():
+    data = jb.dataset(np.zeros((4, 1)), [0, 1, 2, 9])
+    config = jb.Config(n_estimators=1, max_depth=1, learning_rate=1, reg_lambda=0, intercept=0, method="newton")
+    slopes = jax.grad(lambda w: jb.fit(squared, dataclasses.replace(data, weight=w), config).trees.values[0, 0])
+    np.testing.assert_allclose(slopes(np.float32([1, 1, 1, 0])), (data.y - 1) / 3, atol=1e-6)
 
 
 def test_a_closure_over_a_traced_value_is_differentiated():

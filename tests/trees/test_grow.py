@@ -131,9 +131,7 @@ def test_monotone_constraints_hold_exactly(loss):
 
 def test_interaction_constraints_hold_on_every_path():
     X, y = table(6)
-    model = jb.fit(
-        squared, jb.dataset(X, y), jb.Config(n_estimators=30, max_depth=4, interaction_constraints=[[0, 1], [1, 2]])
-    )
+    model = jb.fit(squared, jb.dataset(X, y), jb.Config(max_depth=4, interaction_constraints=[[0, 1], [1, 2]]))
 
     def paths(tree, depth=0, node=0, above=frozenset()):
         if node < 0 or tree.levels[depth].feature[node] < 0:

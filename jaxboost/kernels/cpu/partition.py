@@ -31,7 +31,11 @@ class Rows(NamedTuple):
 def start(threads: int, h: jax.Array, g: jax.Array, leaves: int) -> Rows:
     channels, rows = h.shape
     lanes = 1 if channels == 1 else LANES
-    shapes = (rows,), (min(64, 1 << (rows // 8192).bit_length()), leaves, 2, 2), (-(-channels // lanes), rows, lanes, 2)
+    shapes = (
+        (rows,),
+        (min(64, 1 << (rows // 8192).bit_length(), max(8 * threads, rows // 32768)), leaves, 2, 2),
+        (-(-channels // lanes), rows, lanes, 2),
+    )
     return Rows(*launch(_start_rows, threads, [jax.ShapeDtypeStruct(s, np.int32) for s in shapes], h, g))
 
 
@@ -80,7 +84,7 @@ def split(threads: int, binned: Binned, rows: Rows, splits: Splits) -> Rows:
 
 @inner
 def _divide(
-    order: Any, low: int, high: int, codes: Any, last_left: int, missing_left: bool, goes_left: Any, right: Any
+    order: Any, low: int, high: int, codes: Any, last_left: int, missing_left: bool, members: Any, right: Any
 ) -> Any:
     """Move the left rows of `order[low:high]` first, keeping each side ascending. Returns where they end."""
     middle = u64(low)
@@ -95,7 +99,9 @@ def _divide(
         for at in range(u64(low), u64(high)):
             row = order[at]
             order[middle], right[at - middle] = row, row
-            middle += u64(goes_left[min(u64(codes[row]), u64(len(goes_left) - 1))])
+            category = u64(codes[row]) - u64(1)
+            bit = members[min(category >> u64(5), u64(len(members) - 1))] >> (category & u64(31)) & u64(1)
+            middle += u64(bit) if codes[row] else u64(missing_left)
     for at in range(middle, u64(high)):
         order[at] = right[at - middle]
     return middle
@@ -106,21 +112,14 @@ def _split_codes(frame: int, tile: int, by_column: Any) -> None:
     order, bounds, leaves = flat(frame, 1, np.uint32), flat(frame, 2, np.uint32), flat(frame, 5, np.int32)
     feature, last_left, missing_left = flat(frame, 6, np.int32), flat(frame, 7, np.int32), flat(frame, 8, np.bool_)
     categories, set_words, rows = flat(frame, 9, np.uint32), shape(frame, 9)[1], len(order)
-    right, goes_left = np.empty(rows // shape(frame, 2)[0] + 1, np.uint32), np.empty(32 * set_words + 1, np.uint8)
+    right = np.empty(rows // shape(frame, 2)[0] + 1, np.uint32)
     first = tile * shape(frame, 2)[1]
     for j in range(flat(frame, 4, np.int32)[0]):
-        if last_left[j] < 0:
-            goes_left[0] = missing_left[j]
-            for word in range(u64(set_words)):
-                bits = categories[u64(j * set_words) + word]
-                for bit in range(u64(32)):
-                    goes_left[u64(32) * word + bit + u64(1)] = bits >> bit & u64(1)
+        members = categories[j * set_words : (j + 1) * set_words]
         codes = by_column[feature[j] * rows : (feature[j] + 1) * rows]
         for kind in range(2):
             old, new = 4 * (first + leaves[2 * j]) + 2 * kind, 4 * (first + leaves[2 * j + 1]) + 2 * kind
-            middle = _divide(
-                order, bounds[old], bounds[old + 1], codes, last_left[j], missing_left[j], goes_left, right
-            )
+            middle = _divide(order, bounds[old], bounds[old + 1], codes, last_left[j], missing_left[j], members, right)
             bounds[new], bounds[new + 1], bounds[old + 1] = middle, bounds[old + 1], middle
 
 

@@ -4,6 +4,8 @@ The pool promises no parallelism, so the caller works too and waits for tasks, n
 start after the call has returned; the job record lives until its last owner lets go.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import types
 

@@ -10,6 +10,7 @@ from jaxboost.kernels.cpu.ffi import addressed, answered_query, flat, launch, sh
 from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, thread_count
 
 u64 = np.uint64
+_LOW = u64(0xFFFFFFFF)
 
 
 def best_cells(threads: int, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -72,41 +73,55 @@ def _sort(entries: Any, spare: Any) -> Any:
     return entries
 
 
-@addressed
-def _order_feature(ticket: int) -> None:
-    """Keys of 0, which are most keys deep in a tree, are not sorted: one entry stands for them all."""
-    frame, _, task = read_ticket(ticket)
-    start, cells, (_, channels, _, total) = flat(frame, 3, np.int32), flat(frame, 4, np.int32), shape(frame, 1)
-    node, low, length = task // len(start), start[task % len(start)], u64(cells[task % len(start)])
-    key = flat(frame, 2, np.uint32)[node * total + low :]
-    entries, count, sign = np.empty(2 * np.int64(length) + 2, np.uint64), u64(1), u64(1 << 31)
-    entries[0] = sign << u64(32) | length
-    for t in range(length):
+@inner
+def _sorted_cells(key: Any, room: Any) -> Any:
+    """Entries of a key's order in the high word and its cell in the low one, from the bits of float32 keys.
+
+    Keys of 0, which are most keys deep in a tree, are not sorted: one entry, past the last cell, stands for all.
+    """
+    count, sign = u64(1), u64(1 << 31)
+    room[0] = sign << u64(32) | u64(len(key))
+    for t in range(u64(len(key))):
         bits = u64(key[t])
-        entries[count] = (bits ^ (u64(0xFFFFFFFF) if bits & sign else sign)) << u64(32) | t
+        room[count] = (bits ^ (_LOW if bits & sign else sign)) << u64(32) | t
         count += u64(bits & ~sign != 0)
-    flat(frame, 6, np.int32)[task] = count - u64(1)
-    entries = _sort(entries[:count], entries[count : count + count])
-    ordered = np.empty(count, np.int32)
-    for line in range(2 * channels * node, 2 * channels * (node + 1)):
-        sums, at_zero, running = flat(frame, 1, np.int32)[line * total + low :], np.int32(0), np.int32(0)
-        for t in range(length):
-            at_zero = np.int32(at_zero + (np.int32(0) if np.uint32(key[t] << 1) else sums[t]))
-        for k in range(count):
-            cell = entries[k] & u64(0xFFFFFFFF)
-            running = np.int32(running + (at_zero if cell == length else sums[cell]))
-            ordered[k], at_zero = running, running if cell == length else at_zero
-        for t in range(length):
-            sums[t] = at_zero
-        for back in range(np.int64(count) - 1, -1, -1):
-            if back + 1 == count or entries[back] >> u64(32) != entries[back + 1] >> u64(32):
-                running = ordered[back]
-            if entries[back] & u64(0xFFFFFFFF) != length:
-                sums[entries[back] & u64(0xFFFFFFFF)] = running
+    return _sort(room[:count], room[count : count + count])
+
+
+@inner
+def _cumulate(sums: Any, key: Any, entries: Any, ordered: Any) -> None:
+    length, at_zero, running = u64(len(key)), np.int32(0), np.int32(0)
+    for t in range(length):
+        at_zero = np.int32(at_zero + (np.int32(0) if np.uint32(key[t] << 1) else sums[t]))
+    for k in range(u64(len(entries))):
+        cell = entries[k] & _LOW
+        running = np.int32(running + (at_zero if cell == length else sums[cell]))
+        ordered[k], at_zero = running, running if cell == length else at_zero
+    for t in range(length):
+        sums[t] = at_zero
+    for k in range(len(entries) - 1, -1, -1):  # backwards, so that equal keys take the sum at the last of them
+        if k + 1 == len(entries) or entries[k] >> u64(32) != entries[k + 1] >> u64(32):
+            running = ordered[k]
+        if entries[k] & _LOW != length:
+            sums[entries[k] & _LOW] = running
+
+
+@addressed
+def _order_node(ticket: int) -> None:
+    frame, _, node = read_ticket(ticket)
+    sums, keys, placed = flat(frame, 1, np.int32), flat(frame, 2, np.uint32), flat(frame, 6, np.int32)
+    start, cells, (_, channels, _, total) = flat(frame, 3, np.int32), flat(frame, 4, np.int32), shape(frame, 1)
+    room, ordered = np.empty(2 * total + 2, np.uint64), np.empty(total + 1, np.int32)
+    for feature in range(len(start)):
+        key = keys[node * total + start[feature] : node * total + start[feature] + cells[feature]]
+        entries = _sorted_cells(key, room)
+        placed[node * len(start) + feature] = len(entries) - 1
+        for line in range(2 * channels * node, 2 * channels * (node + 1)):
+            _cumulate(sums[line * total + start[feature] :], key, entries, ordered)
 
 
 def _ordered_sums(frame: int) -> int:
     if answered_query(frame):
         return 0
     nodes, cells = shape(frame, 2)
-    return run_tasks(frame, _order_feature(), nodes * shape(frame, 3)[0], thread_count(frame, 4 * nodes * cells), 0)
+    return run_tasks(frame, _order_node(), nodes, thread_count(frame, 8 * nodes * cells), 0)
