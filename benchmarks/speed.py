@@ -140,6 +140,8 @@ def main():
     for case in options.cases:
         results[case] = {}
         for library in CONTENDERS:
+            if library == "CatBoost" and case not in CORE:  # to keep the run short
+                continue
             if found := in_own_process(options.folder, case, library):
                 results[case][library] = found
                 line = "{first:7.2f} {warm:7.3f} {loss:11.5g} {0:8.1f} {1:7.0f} {memory:6.0f}"
