@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxboost.boosting import chunks, resume
 from jaxboost.boosting.model import RULES, Model, split_intercept
-from jaxboost.boosting.problem import Problem, is_traced, needs_float64, prepare
+from jaxboost.boosting.problem import Problem, is_traced, prepare, strains_float32
 from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.start import State, start
 from jaxboost.boosting.status import Status, raise_for
@@ -147,8 +147,9 @@ def _checked(data: Dataset, valid: Dataset | None) -> tuple[Dataset, Dataset | N
 
 
 def _precision(data: Dataset, traced: bool) -> contextlib.AbstractContextManager:
-    """float64, for this thread and this fit alone, if the data need it."""
-    if jax.dtypes.canonicalize_dtype(float) == np.float64 or not needs_float64(data):
+    """float64, for this thread and this fit alone, if the data gain by it. A transform refuses those that need it."""
+    bounds = (2.0**16, 2.0**50) if traced else (2.0**10, 2.0**30)
+    if jax.dtypes.canonicalize_dtype(float) == np.float64 or not strains_float32(data, *bounds):
         return contextlib.nullcontext()
     if traced:
         raise ValueError(
