@@ -98,6 +98,7 @@ def test_derivatives_match_finite_differences(fn, outputs, settings, rule):
         return (model.predict_raw(X_VALID) ** 2).mean() + model.history["train"][-1], model.rule
 
     with jax.enable_x64(True):
+        point = {name: np.asarray(value) for name, value in point.items()}  # Python floats would compile apart
         both = jax.jit(jax.value_and_grad(outcome, has_aux=True))
         (_, used), gradient = both(point)
         assert used == rule
