@@ -154,7 +154,7 @@ class Source:
         except TypeError as error:
             raise TypeError(
                 f"Column {self._label(index)!r} cannot be read ({error}). "
-                "Each value must be a string, a real number, a date or a duration."
+                "Each value in the argument must be a string, a real number, a date or a duration."
             ) from error
 
     def _table(self, encoded: dict[int, np.ndarray]) -> Table:

@@ -8,6 +8,7 @@ import jaxboost as jb
 CHECKS = [
     "check_complex_data",
     "check_do_not_raise_errors_in_init_or_set_params",
+    "check_dtype_object",
     "check_estimator_cloneable",
     "check_estimator_repr",
     "check_estimators_empty_data_messages",
