@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost.boosting import rules
 from jaxboost.boosting.problem import Problem, prepare
 from jaxboost.boosting.round import Round
 from jaxboost.boosting.start import start
@@ -26,7 +25,6 @@ def working_derivatives(loss: Any, raw: Any, y: Any, **extra: Any) -> tuple[str,
 
 @compiled
 def _derivatives(problem: Problem) -> tuple[jax.Array, ...]:
-    state, kernels, objective = start(problem), problem.plan.kernels, problem.train.objective
-    window = Round(problem, state, objective).window()
-    both = rules.secant(kernels, objective, state.raw, window), rules.exact(objective, state.raw)
-    return state.uses_secants, *jax.lax.cond(state.uses_secants, lambda: both[0], lambda: both[1])
+    state = start(problem)
+    g, h, _ = Round(problem, state, problem.train.objective).derivatives()
+    return state.uses_secants, g, h

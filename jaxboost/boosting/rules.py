@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.kernels.dispatch import Kernels
+from jaxboost.kernels.dispatch import Kernels, Moments
 from jaxboost.losses.objective import Objective
 
 _WINDOW = 1.1  # the change of g across the window, as a multiple of its size: about half the rows change sign
@@ -43,10 +43,10 @@ def exact(objective: Objective, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def survey(
-    kernels: Kernels, objective: Objective, raw: jax.Array, g: jax.Array, h: jax.Array
+    kernels: Kernels, objective: Objective, raw: jax.Array, g: jax.Array, h: jax.Array, moments: Moments
 ) -> tuple[jax.Array, jax.Array]:
     """Whether Newton steps suit the loss here, and by what log-factor its curvature changes over a Newton length."""
-    moments, rows = kernels.moments(h, g), kernels.total(jnp.sign(objective.weight))[0]
+    rows = kernels.total(jnp.sign(objective.weight))[0]
     signs, sum_h, length = objective.signs(), moments.h, ratio(moments.size, moments.h)
 
     def one_output(k: Any) -> tuple[jax.Array, jax.Array]:
@@ -96,9 +96,7 @@ def adapt_window(
             def change(reach: jax.Array) -> jax.Array:
                 shift = objective.along(k, reach * signs)
                 ahead, behind = (objective.defined_gradient(raw + way * shift)[k] for way in (1, -1))
-                return jnp.minimum(
-                    finite(abs(ahead - behind), np.inf), 8 * abs(g[k]) + 8 * abs(g[k]).max() * (g[k] == 0)
-                )
+                return jnp.minimum(finite(abs(ahead - behind), np.inf), 8 * abs(g[k]))
 
             near = change(width / 32)
             counts = near < abs(g[k])

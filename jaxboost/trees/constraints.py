@@ -61,7 +61,7 @@ def child_bounds(bounds: jax.Array, values: jax.Array, sign: jax.Array) -> jax.A
 
 def make_monotone(signs: tuple[int, ...], values: jax.Array, weights: jax.Array, splits: Splits) -> jax.Array:
     """Clip (outputs, leaves) values so that the tree is exactly monotone, however they were found."""
-    _, sides = merge_upward(splits, jnp.stack([(weights * values).T, weights.T], -1))
+    sides = merge_upward(splits, jnp.stack([(weights * values).T, weights.T], -1))
     means = sides[..., 0] / jnp.where(sides[..., 1] > 0, sides[..., 1], 1)
 
     def descend(bounds: jax.Array, level: tuple[Splits, jax.Array]) -> tuple[jax.Array, None]:

@@ -39,15 +39,14 @@ def write(by_leaf: jax.Array, level: Splits, leaves: jax.Array, values: jax.Arra
     return by_leaf.at[jnp.where(is_real, leaves, len(by_leaf))].set(values, mode="drop")
 
 
-def merge_upward(splits: Splits, by_leaf: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Sum (leaves, ...) up the tree: the root's sum, and the (depth, width, 2, ...) sums of every split's sides."""
+def merge_upward(splits: Splits, by_leaf: jax.Array) -> jax.Array:
+    """Sum (leaves, ...) up the tree, to the (depth, width, 2, ...) sums of every split's sides."""
 
     def merge(by_leaf: jax.Array, level: Splits) -> tuple[jax.Array, jax.Array]:
         sides = by_leaf[level.leaves]
         return write(by_leaf, level, level.leaves[:, 0], sides[:, 0] + sides[:, 1]), sides
 
-    merged, sides = lax.scan(merge, by_leaf, splits, reverse=True)
-    return merged[0], sides
+    return lax.scan(merge, by_leaf, splits, reverse=True)[1]
 
 
 def finish(splits: Splits, gain: jax.Array, leaf_cover: jax.Array) -> Grown:
@@ -58,7 +57,7 @@ def finish(splits: Splits, gain: jax.Array, leaf_cover: jax.Array) -> Grown:
         return write(pointer, level, level.leaves[:, 0], index), pointer[level.leaves]
 
     children = lax.scan(link, ~jnp.arange(len(leaf_cover), dtype=np.int32), splits, reverse=True)[1]
-    return Grown(splits, children, gain, merge_upward(splits, leaf_cover)[1].sum(-1), None, leaf_cover)
+    return Grown(splits, children, gain, merge_upward(splits, leaf_cover).sum(-1), None, leaf_cover)
 
 
 def to_tree(grown: Grown, edges: Any, columns: Schema, *, vector_leaves: bool) -> Tree:
