@@ -44,8 +44,8 @@ class Leaves:
 
     def spread(self, values: jax.Array) -> jax.Array:
         """(outputs, leaves) -> (outputs, rows)."""
-        leaf = jnp.broadcast_to(self.of_row, (len(values), self.of_row.shape[1]))
-        return jnp.take_along_axis(values, leaf, 1, mode="promise_in_bounds", wrap_negative_indices=False)
+        index = self.of_row + values.shape[1] * jnp.arange(len(values), dtype=np.int32)[:, None]
+        return values.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def only(self, output: Any) -> "Leaves":
         return self if len(self.of_row) == 1 else dataclasses.replace(self, of_row=self.of_row[output][None])
@@ -56,13 +56,14 @@ def newton(leaves: Leaves, raw: jax.Array, G: jax.Array, H: jax.Array, l2: jax.A
 
     Coupled outputs or leaves are solved by conjugate gradients, which need only products with the Hessian: memory
     does not grow as outputs², a singular direction is never entered, and negative curvature ends the solve.
+    Many outputs that meet only in sums, as in softmax, take the diagonal step: it converges in fewer, cheaper rounds.
     """
 
     def diagonal_step(slope: jax.Array, l1: Any = 0.0) -> jax.Array:
         return jnp.where(H + l2 > 0, leaf_value(slope, jnp.where(H + l2 > 0, H, 1), l2, l1), 0)
 
     direction, outputs = diagonal_step(G, l1), len(G)
-    if outputs == 1 and not leaves.interact:
+    if (outputs == 1 and not leaves.interact) or (outputs > _EXACT_OUTPUTS and not leaves.objective.is_entangled):
         return direction
 
     def dot(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -146,7 +147,7 @@ def implicit(
     def change(slope: jax.Array) -> jax.Array:
         return slope + penalty - lax.stop_gradient(slope + penalty)
 
-    H = fixed.sums(objective.for_outputs(lambda output: fixed.objective.curvature(fixed_at, output)))
+    H = fixed.sums(fixed.objective.diagonal(fixed_at))
     slope, rough = change(leaves.sums(objective.gradient(at))), jnp.zeros_like(values)
     if not objective.couples_rows:
 

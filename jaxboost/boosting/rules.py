@@ -38,7 +38,7 @@ def weights(objective: Objective) -> jax.Array:
 
 def exact(objective: Objective, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
     """g and the Hessian's diagonal, made finite and not negative."""
-    h = objective.for_outputs(lambda output: objective.curvature(raw, output))
+    h = objective.diagonal(raw)
     return finite(objective.gradient(raw)), jnp.where((h >= 0) & (h < np.inf), h, 0)
 
 

@@ -4,6 +4,7 @@ Scores are (outputs, rows), offsets included, with rows padded at weight 0. Weig
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxboost.losses.diagonal import Entangled, hessian_diagonal
 from jaxboost.losses.formula import Formula, wanted_names
 from jaxboost.losses.loss import Loss
 
@@ -28,7 +30,7 @@ class Objective:
         curvatures: Likewise for `Loss.curvature`, or empty.
         domain: `Loss.domain`, for a row.
         groups: (groups, size) rows for each formula, -1 padded; None if `fn` sees single rows.
-        sample: (rows,) 0 or 1. Derivatives are those of the sampled rows; values are those of all.
+        sample: (rows,) a factor on each row's derivatives, which is 0 outside a sample. Values are those of all rows.
     """
 
     formulas: tuple[Formula, ...]
@@ -90,6 +92,17 @@ class Objective:
     def couples_rows(self) -> bool:
         return self.groups is not None
 
+    @property
+    def is_entangled(self) -> bool:
+        """Whether a row's Hessian may be more than a diagonal and a few outer products."""
+        if self.couples_rows or self.curvatures:
+            return True
+        try:
+            jax.eval_shape(lambda: self._each(self.formulas, self.along(0, self.weight), _diagonal_of))
+        except Entangled:
+            return True
+        return False
+
     def in_domain(self) -> jax.Array:
         """(rows,) whether each target is one that the loss accepts."""
         if (domain := self.domain) is None:
@@ -114,9 +127,16 @@ class Objective:
 
     def hessian_times(self, raw: jax.Array, vector: jax.Array) -> jax.Array:
         if not self.curvatures:
-            return jax.jvp(self.gradient, (raw,), (self._sampled(vector),))[1]
+            moved = vector if self.sample is None else jnp.where(self.sample[None] > 0, vector, 0)
+            return jax.jvp(self.gradient, (raw,), (moved,))[1]
         given = self._sampled(self._each(self.curvatures, raw, lambda formula: formula))
         return given * vector if given.ndim == 2 else (given * vector[None]).sum(1)
+
+    def diagonal(self, raw: jax.Array) -> jax.Array:
+        """(outputs, rows) the Hessian's diagonal."""
+        if self.outputs <= 2 or self.is_entangled:
+            return self.for_outputs(lambda output: self.curvature(raw, output))
+        return self._sampled(self._each(self.formulas, raw, _diagonal_of))
 
     def curvature(self, raw: jax.Array, output: Any) -> jax.Array:
         """(rows,) the Hessian's diagonal for one output.
@@ -204,6 +224,10 @@ class Objective:
             else:
                 terms.append(jnp.where(where.any(1), results, 0))
         return by_row.T if per_row else jnp.concatenate(terms)
+
+
+def _diagonal_of(formula: Callable) -> Callable:
+    return functools.partial(hessian_diagonal, formula)
 
 
 def _as_array(value: Any, dtype: Any) -> np.ndarray:
