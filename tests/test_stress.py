@@ -65,6 +65,15 @@ def test_fixed_point_sums_do_as_well_as_float64(extreme):
     assert weight @ squared(model.predict(X), y) <= 1.01 * weight @ squared(exact, y)
 
 
+@pytest.mark.parametrize("settings", [{}, {"reg_lambda": 1.0, "min_child_weight": 1.0}])
+def test_one_enormous_weight_leaves_the_other_rows_fitted(settings):
+    X, y = table()
+    weight = np.r_[1e12, np.ones(len(y) - 1)]
+    errors = jb.fit(squared, jb.dataset(X, y, weight=weight), jb.Config(**settings)).predict(X) - y
+    assert abs(errors[0]) < 1e-4
+    assert errors.std() < 0.15 * y.std()
+
+
 @pytest.mark.parametrize("shape", [(config.MAX_ROWS + 1, 1), (1, config.MAX_FEATURES + 1), (2**20, 2**17)])
 def test_a_table_past_a_limit_is_refused_before_it_is_copied(shape):
     y = np.broadcast_to(0.0, shape[:1])

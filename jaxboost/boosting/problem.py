@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh, use_abstract_mesh
 
+from jaxboost.boosting.damping import damping
 from jaxboost.config import MAX_HISTOGRAM_BYTES, MAX_LEAVES, MAX_MODEL_BYTES, MAX_SCORES, Config
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.shards import AXIS, hosts_of
@@ -42,11 +43,20 @@ class Settings(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """A data set's padded rows. `offset` is (outputs, rows) or None."""
+    """A data set's padded rows. `offset` is (outputs, rows) or None, and `damping` is (rows,) or None."""
 
     objective: Objective
     offset: Any
     binned: Binned
+    damping: Any = None
+
+    def damped(self, objective: Objective) -> Objective:
+        """What splits and penalties see of this objective."""
+        if self.damping is None:
+            return objective
+        return dataclasses.replace(
+            objective, sample=self.damping * (1 if objective.sample is None else objective.sample)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +117,8 @@ def prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) ->
     # The loss is traced here and run under `shard_map`, so it must not take on a mesh that the user has set.
     with (hosts := hosts_of(data.mesh)).together(), use_abstract_mesh(_NO_MESH):
         problem = _prepare(loss, data, config, valid)
+    if any(hosts.gather(data.weight is not None)):
+        problem = dataclasses.replace(problem, train=_with_damping(problem.train, data, config))
     if hosts.count > 1:
         numbers = problem.settings, problem.train.objective.params
         hosts.require_same(
@@ -137,6 +149,16 @@ def _prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -
     kernels = dataclasses.replace(kernels, axis=None if data.mesh is None else AXIS)
     rule = None if config.method == "auto" else config.method
     return Problem(*arrays, Plan(kernels, limits, config.method, rule, tree_per_output, data.mesh))
+
+
+def _with_damping(train: Examples, data: Dataset, config: Config) -> Examples:
+    """Under penalties that were given, only the resolution of fixed point calls for a cap, and a loose one will do."""
+    weight, shards = train.objective.weight, data.shards
+    if shards and not isinstance(weight, jax.core.Tracer):
+        weight = np.concatenate([part.data for part in weight.addressable_shards])
+    ceiling = 1 if config.reg_lambda is None or config.min_child_weight is None else 256
+    factors = damping(weight, ceiling, hosts_of(data.mesh))
+    return train._replace(damping=shards.place(factors) if shards and factors is not None else factors)
 
 
 def _platform(data: Dataset) -> str:

@@ -39,6 +39,15 @@ class Round:
         sample = (draws < problem.settings.subsample).astype(state.raw.dtype)
         return cls(problem, state, dataclasses.replace(whole.objective, sample=sample))
 
+    @property
+    def damped(self) -> Objective:
+        return self.problem.train.damped(self.objective)
+
+    def undamped(self, by_row: jax.Array) -> jax.Array:
+        """(outputs, rows) derivatives of `damped`, at their true weights."""
+        damping = self.problem.train.damping
+        return by_row if damping is None else by_row / damping[None]
+
     def key(self, purpose: int) -> jax.Array:
         return functools.reduce(chance.fold, (0, self.state.round, purpose), self.problem.settings.seed)
 
@@ -52,13 +61,13 @@ class Round:
 
     def window(self) -> jax.Array:
         """The last round's window, adapted to this one."""
-        objective, state = lax.stop_gradient((self.objective, self.state))
+        objective, state = lax.stop_gradient((self.damped, self.state))
         kernels, last, scales = self.problem.plan.kernels, state.memory["window"], state.scales
         return rules.adapt_window(kernels, objective, state.raw, last, scales.spread, scales.lopsidedness)
 
     def derivatives(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """(outputs, rows) g and h, and the window."""
-        objective, raw, unchanged = self.objective, self.state.raw, self.state.memory["window"]
+        """(outputs, rows) damped g and h, and the window."""
+        objective, raw, unchanged = self.damped, self.state.raw, self.state.memory["window"]
 
         def secant() -> tuple[jax.Array, jax.Array, jax.Array]:
             window = self.window()
@@ -114,7 +123,7 @@ class Round:
         settings = self.problem.settings
 
         def by_rows() -> jax.Array:
-            weight = rules.weights(self.objective)[0]
+            weight = rules.weights(self.damped)[0]
             cover, row = leaves.sums(weight[None]), rules.ratio(*leaves.kernels.total(weight, jnp.sign(weight)))
             l2 = row * penalty.l2_rows(self.state.memory["noise"]) / 2
             return values * jnp.where(settings.reg_lambda == AUTOMATIC, rules.ratio(cover, cover + l2), 1)

@@ -68,4 +68,4 @@ def _specs(examples: Examples | None) -> Any:
     codes = examples.binned and dataclasses.replace(
         _copied(examples.binned), by_row=_SECOND_AXIS, by_column=_SECOND_AXIS
     )
-    return Examples(objective, _SECOND_AXIS, codes)
+    return Examples(objective, _SECOND_AXIS, codes, _FIRST_AXIS)

@@ -115,9 +115,9 @@ def _examine(problem: Problem) -> tuple:
     if constant is None:
         constant, verdict = intercept.find(kernels, train)
     raw = intercept.scores(train, constant)
-    g, h = rules.exact(train.objective, raw)
+    g, h = rules.exact(objective := train.damped(train.objective), raw)
     moments, spread = kernels.moments(h, g), intercept.target_scale(kernels, train)[1]
-    suits_newton, change = rules.survey(kernels, train.objective, raw, g, h, moments)
+    suits_newton, change = rules.survey(kernels, objective, raw, g, h, moments)
     scales = Scales(_bend(moments, change), moments, rules.lopsidedness(kernels, g), spread, 0 * spread)
     return constant, scales, change, suits_newton, _first_fault(problem, constant, verdict, moments)
 
@@ -158,6 +158,6 @@ def _differentiable(problem: Problem, constant: jax.Array, scales: Scales, chang
         constant = implicit(leaf, raw, constant[:, None], zeros[:, None], zeros[0], window)[:, 0]
     else:
         constant = problem.settings.intercept
-    g, h = rules.exact(train.objective, intercept.scores(train, constant))
+    g, h = rules.exact(train.damped(train.objective), intercept.scores(train, constant))
     moments = kernels.moments(h, g)
     return constant, scales._replace(bend=_bend(moments, change), moments=moments)

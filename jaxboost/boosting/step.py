@@ -76,7 +76,7 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     splits, gain, leaf = _grow(now, g, h, moments, penalties) if leaf is None else (None, None, leaf)
 
     leaves = now.leaves(leaf)
-    G, H = leaves.sums(g), leaves.sums(h)
+    G, H = leaves.sums(now.undamped(g)), leaves.sums(now.undamped(h))
 
     def searched() -> tuple[jax.Array, jax.Array]:
         return now.searched_values(leaves, rules.ratio(-G, H + penalties.l2[:, None]))
@@ -116,8 +116,8 @@ def _differentiable(problem: Problem, state: State, found: Found) -> tuple[jax.A
     leaves = now.leaves(found.leaf)
 
     def newton() -> Found:
-        g, h = rules.exact(now.objective, state.raw)
-        G, H = leaves.sums(g), leaves.sums(h)
+        g, h = rules.exact(now.damped, state.raw)
+        G, H = leaves.sums(now.undamped(g)), leaves.sums(now.undamped(h))
         return found._replace(values=now.newton_values(leaves, G, H, now.penalties(kernels.moments(h, g))), weights=H)
 
     def searched() -> Found:
