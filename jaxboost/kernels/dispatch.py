@@ -158,7 +158,7 @@ def _check_cpu() -> None:
     pair: Any = np.array([[0, 1]], np.int32)
     one = pair[0, 1:]
     splits = Splits(one[0], pair, 0 * one, one, one > 0, pair[:, :0].astype(np.uint32))
-    siblings = Siblings(one[0], pair, -one, 0 * one[0])
+    siblings = Siblings(one[0], pair, -one, 0 * one[0], layout.size > 0)
 
     def left_sums(binned: Binned, g: jax.Array, splits: Splits, siblings: Siblings) -> jax.Array:
         backend = load("cpu", "cpu")

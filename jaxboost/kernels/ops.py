@@ -44,12 +44,14 @@ class Siblings(NamedTuple):
         parent_slot: (pairs,), where the sum of the two already is, so that one follows from the other.
             -1 for the root, which is the pair's first leaf; the slot after it is left undefined.
         first_slot: ()
+        features: (features,) bool, those that are wanted. The cells of others may be left with any contents.
     """
 
     count: jax.Array  # type: ignore[assignment]
     leaves: jax.Array
     parent_slot: jax.Array
     first_slot: jax.Array
+    features: jax.Array
 
 
 class Backend(Protocol):

@@ -85,7 +85,7 @@ def grow(
     """
     backend, layout, width = kernels.backend, binned.layout, limits.width
     follows_live_nodes = backend.loops_are_cheap and kernels.axis is None
-    sign_of_cell = None
+    in_tree, sign_of_cell = features.any(0), None
     if limits.constraints.signs:
         owner = owners(layout.total_cells, layout.start, layout.cells)[0][: layout.numeric_cells]
         sign_of_cell = jnp.array([*limits.constraints.signs, 0], np.float32)[owner]
@@ -93,7 +93,7 @@ def grow(
     def level(state: Growth, depth: Any, reach: int = width) -> tuple[Growth, tuple]:
         first_slot = jnp.int32(depth % 2 * width)
         pairs = state.nodes.leaf[:reach].reshape(-1, 2)
-        siblings = Siblings((state.live + 1) // 2, pairs, state.parent_slot[: reach // 2], first_slot)
+        siblings = Siblings((state.live + 1) // 2, pairs, state.parent_slot[: reach // 2], first_slot, in_tree)
         sums = backend.left_sums(binned, state.rows, state.sums, siblings)
 
         def search(first: Any, size: int) -> Choice:

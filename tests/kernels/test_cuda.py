@@ -67,7 +67,7 @@ def test_the_largest_shapes_can_be_launched(launches, rows, features, pairs, dty
         binned,
         ints(8, rows),
         ints(4 * pairs, 8, 2, features),
-        Siblings(ints(), ints(pairs, 2), ints(pairs), ints()),
+        Siblings(ints(), ints(pairs, 2), ints(pairs), ints(), None),
     )
     with jax.enable_x64(True):
         jax.eval_shape(level, *inputs, ints(2 * pairs, features, dtype=np.float32), ints(70_000, rows, dtype=float))

@@ -84,22 +84,25 @@ def test_splits_and_sums_match_numpy(backend, rows, features, most, channels):
             leaf[(leaf == pairs[j, 0]) & (np.where(code == 0, levels[-1].missing_left[j], left) == 0)] = pairs[j, 1]
 
     @jax.jit
-    def run(binned, stats, levels):
+    def run(binned, stats, levels, wanted):
         state = backend.start(binned, stats[:, 0], stats[:, 1], 4)
         sums = backend.empty_sums((8, channels, 2, layout.total_cells), stats)
-        sums = backend.left_sums(binned, state, sums, Siblings(*map(jnp.int32, (1, [[0, 0]], [-1], 0))))
+        sums = backend.left_sums(binned, state, sums, Siblings(*map(jnp.int32, (1, [[0, 0]], [-1], 0)), wanted))
         for splits, parents, first in zip(levels, ([0, 0], [5, 4]), (4, 0), strict=True):
             state = backend.split(binned, state, splits)
             sums = backend.left_sums(
-                binned, state, sums, Siblings(splits.count, splits.leaves, jnp.int32(parents), jnp.int32(first))
+                binned, state, sums, Siblings(splits.count, splits.leaves, jnp.int32(parents), jnp.int32(first), wanted)
             )
         return sums, backend.leaf_of_row(state, jnp.int32(4))
 
-    sums, found = map(np.asarray, run(binned, stats, levels))
-    np.testing.assert_array_equal(found, leaf)
-    for slot, number in enumerate([1, 2, 0, 3]):
-        for start, wanted in zip(layout.start, naive_sums(binned, stats, leaf == number), strict=True):
-            np.testing.assert_array_equal(sums[slot, ..., start : start + wanted.shape[-1]], wanted)
+    for share in 1, 0.5:
+        wanted = rng.random(features) < share
+        sums, found = map(np.asarray, run(binned, stats, levels, wanted))
+        np.testing.assert_array_equal(found, leaf)
+        for slot, number in enumerate([1, 2, 0, 3]):
+            for f, cells in enumerate(naive_sums(binned, stats, leaf == number)):
+                if wanted[f]:
+                    np.testing.assert_array_equal(sums[slot, ..., layout.start[f] :][..., : cells.shape[-1]], cells)
 
 
 START, CELLS = np.array([0, 1, 10, 200], np.int32), np.array([1, 9, 190, 40], np.int32)

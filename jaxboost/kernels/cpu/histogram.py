@@ -13,7 +13,7 @@ import numpy as np
 from jaxboost.kernels.cpu.compiler import inner
 from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, prefetch, shape
 from jaxboost.kernels.cpu.partition import LANES, Rows
-from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, thread_count
+from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
 from jaxboost.kernels.cpu.scatter import HALF, STRIDE, add_row
 from jaxboost.kernels.layout import GROUP, Binned
 from jaxboost.kernels.ops import Siblings
@@ -25,7 +25,7 @@ _ONE, _MANY = (0,), (0,) * LANES  # a tuple's length is known when compiling
 
 # The buffers of the call.
 _SUMS, _CODES, _ORDER, _BOUNDS, _STATS, _START, _SIZE, _CELLS, _NUMERIC = range(1, 10)
-_COUNT, _LEAVES, _PARENT, _FIRST, _RESULT, _PARTIAL = range(10, 16)
+_COUNT, _LEAVES, _PARENT, _FIRST, _WANTED, _RESULT, _PARTIAL = range(10, 17)
 
 
 def left_sums(threads: int, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
@@ -52,31 +52,48 @@ def _smaller_side(frame: int, pair: int) -> tuple[int, int]:
 
 
 @inner
-def _add_run(cells: Any, zero: Any, codes: Any, width: int, stats: Any, run: Any, count: int, lanes: tuple) -> None:
+def _add_run(cells: Any, zero: Any, columns: Any, codes: Any, width: int, stats: Any, run: Any, lanes: int) -> None:
+    """Add the rows of `run` but the last `_AHEAD`, in the listed `columns` or, if that is None, in all."""
     features = len(zero) - 1
     for half in range(0, features, HALF):
-        own_cells, own_zero = cells[zero[half] * len(lanes) :], zero[half:] - zero[half]
-        for k in range(u64(count)):
+        own_cells, own_zero = cells[zero[half] * lanes :], zero[half:] - zero[half]
+        for k in range(u64(len(run) - _AHEAD)):
             ahead, row = u64(run[k + u64(_AHEAD)]), u64(run[k])
             prefetch(codes, ahead * u64(width))
-            prefetch(stats, ahead * u64(len(lanes)))
-            add_row(own_cells, own_zero, codes, row * u64(width) + u64(half), u64(features - half), stats, row, lanes)
+            prefetch(stats, ahead * u64(lanes))
+            if lanes == 1:
+                add_row(own_cells, own_zero, codes, row * u64(width), columns, half, features, stats, row, _ONE)
+            else:
+                add_row(own_cells, own_zero, codes, row * u64(width), columns, half, features, stats, row, _MANY)
+
+
+@inner
+def _columns(frame: int, group: int) -> tuple[Any, int]:
+    """The columns of a group to sum, and how many. Going by a list is slower, so it must leave out enough."""
+    wanted = flat(frame, _WANTED, np.bool_)[group * GROUP : (group + 1) * GROUP]
+    columns, count = np.zeros(GROUP + 1, np.int64), 0
+    for f in range(len(wanted)):
+        columns[count], count = f, count + wanted[f]
+    if 8 * count > 7 * len(wanted) or not holds(frame, _CODES, DataType.U8.value):
+        for count in range(len(wanted) + 1):
+            columns[count] = count % len(wanted)
+    return columns, count
 
 
 @inner
 def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, last_tile: int) -> tuple[Any, Any]:
-    """The (cells × lanes) sums of single codes over these tiles, and the cell of each feature's code 0."""
+    """The (cells × lanes) sums of single codes over these tiles, and the cell of code 0 in each of `_columns`."""
     rows, width, lanes = shape(frame, _CODES)[1], shape(frame, _CODES)[2], shape(frame, _STATS)[2]
     size, is_narrow = flat(frame, _SIZE, np.int32)[group * GROUP :], holds(frame, _CODES, DataType.U8.value)
-    features = min(width, -(-len(size) // 2) * 2)
-    zero = np.zeros(features + 1, np.int64)
-    for f in range(features):
-        zero[f + 1] = zero[f] + (STRIDE if is_narrow else size[f] + 1 if f < len(size) else 1)
+    columns, listed = _columns(frame, group)
+    zero = np.zeros(listed + listed % 2 + 1, np.int64)  # columns are added in pairs
+    for k in range(len(zero) - 1):
+        zero[k + 1] = zero[k] + (STRIDE if is_narrow else size[k] + 1 if k < listed else 1)
     # With this slack no code can lead outside, whatever the layout claims.
-    cells = np.empty((zero[features] + (0 if is_narrow else 2**16)) * lanes + 8, np.int64)
+    cells = np.empty((zero[-1] + (0 if is_narrow else 2**16)) * lanes + 8, np.int64)
     cells = cells[-(np.int64(cells.ctypes.data) >> 3) & 7 :]
-    for f in range(min(width, len(size))):
-        cells[zero[f] * lanes : (zero[f] + size[f] + 1) * lanes] = 0
+    for k in range(listed):
+        cells[zero[k] * lanes : (zero[k] + size[columns[k]] + 1) * lanes] = 0
 
     order, bounds = flat(frame, _ORDER, np.uint32), flat(frame, _BOUNDS, np.int32)
     stats = flat(frame, _STATS, np.int64)[block * rows * lanes : (block + 1) * rows * lanes]
@@ -95,14 +112,12 @@ def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, l
                 run[u64(count) + k] = order[u64(at) + k]
             at, count = at + taken, count + taken
         ready = min(count, _RUN)
-        if is_narrow and lanes == 1:
-            _add_run(cells, zero, narrow, width, stats, run, ready, _ONE)
-        elif is_narrow:
-            _add_run(cells, zero, narrow, width, stats, run, ready, _MANY)
-        elif lanes == 1:
-            _add_run(cells, zero, wide, width, stats, run, ready, _ONE)
+        if not is_narrow:
+            _add_run(cells, zero, None, wide, width, stats, run[: ready + _AHEAD], lanes)
+        elif listed < min(GROUP, len(size)):
+            _add_run(cells, zero, columns, narrow, width, stats, run[: ready + _AHEAD], lanes)
         else:
-            _add_run(cells, zero, wide, width, stats, run, ready, _MANY)
+            _add_run(cells, zero, None, narrow, width, stats, run[: ready + _AHEAD], lanes)
         count -= ready
         if not count:
             return cells, zero
@@ -115,9 +130,11 @@ def _write(frame: int, cells: Any, zero: Any, group: int, block: int, out: Any) 
     """Turn sums of single codes into one slot's (channels, 2, cells), as the layout defines them."""
     start, size, length = flat(frame, _START, np.int32), flat(frame, _SIZE, np.int32), flat(frame, _CELLS, np.int32)
     channels, total, lanes = shape(frame, _SUMS)[1], shape(frame, _SUMS)[3], shape(frame, _STATS)[2]
+    columns, listed = _columns(frame, group)
     for channel in range(block * lanes, min(channels, (block + 1) * lanes)):
-        for feature in range(group * GROUP, min(len(start), (group + 1) * GROUP)):
-            source, bins = u64(zero[feature % GROUP] * lanes + channel % lanes), u64(size[feature])
+        for k in range(listed):
+            feature = group * GROUP + columns[k]
+            source, bins = u64(zero[k] * lanes + channel % lanes), u64(size[feature])
             h, missing = u64(2 * channel * total + start[feature]), cells[source]
             g, running = h + u64(total), 0
             if start[feature] >= flat(frame, _NUMERIC, np.int32)[0]:
@@ -198,7 +215,7 @@ def _left_sums(frame: int) -> int:
     for pair in range(pairs):
         count = _smaller_side(frame, pair)[1]
         rows, most = rows + count, max(most, count)
-    threads = thread_count(frame, rows * groups * width * blocks // 2 + pairs * cells)
+    threads = threads_for(frame, rows * groups * width * blocks // 2 + pairs * cells)
     # Enough parts that the longest task is a small share of a thread's work, while each still has rows to speak of.
     parts = 1 if threads == 1 else -(-4 * threads * most // max(1, rows * groups * blocks))
     parts = max(1, min(parts, shape(frame, _BOUNDS)[0], 1 + shape(frame, _PARTIAL)[0] // pairs, rows // (2048 * pairs)))
@@ -206,5 +223,5 @@ def _left_sums(frame: int) -> int:
     if error or parts == 1:
         return error
     return run_tasks(
-        frame, _merge_parts(), pairs * groups * blocks, thread_count(frame, pairs * cells * parts // 4), parts
+        frame, _merge_parts(), pairs * groups * blocks, threads_for(frame, pairs * cells * parts // 4), parts
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxboost.kernels.cpu.compiler import inner
 from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, shape
-from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, thread_count
+from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import Splits
 
@@ -42,30 +42,26 @@ def start(threads: int, h: jax.Array, g: jax.Array, leaves: int) -> Rows:
 @addressed
 def _start_tile(ticket: int) -> None:
     frame, _, tile = read_ticket(ticket)
-    h, g, order, bounds = (
-        flat(frame, 1, np.int32),
-        flat(frame, 2, np.int32),
-        flat(frame, 3, np.uint32),
-        flat(frame, 4, np.uint32),
-    )
-    stats = flat(frame, 5, np.int32)
+    h, g, order = flat(frame, 1, np.uint32), flat(frame, 2, np.uint32), flat(frame, 3, np.uint32)
+    bounds, stats = flat(frame, 4, np.uint32), flat(frame, 5, np.uint64)
     channels, rows, tiles, lanes = shape(frame, 1)[0], len(order), shape(frame, 4)[0], shape(frame, 5)[2]
     low, high = u64(rows * tile // tiles), u64(rows * (tile + 1) // tiles)
-    adds = np.zeros(high - low, np.int32)
+    adds, middle = np.zeros(high - low, np.uint32), low
     for channel in range(shape(frame, 5)[0] * lanes):
-        source = u64(min(channel, channels - 1) * rows)
-        target = u64(2 * (channel // lanes * rows * lanes + channel % lanes))
+        source, target = u64(min(channel, channels - 1) * rows), u64(channel // lanes * rows * lanes + channel % lanes)
         for row in range(low, high):
-            stats[target + row * u64(2 * lanes)] = h[source + row]
-            stats[target + row * u64(2 * lanes) + u64(1)] = g[source + row]
-        for row in range(low, high):
+            stats[target + row * u64(lanes)] = u64(h[source + row]) | u64(g[source + row]) << u64(32)
             adds[row - low] |= h[source + row] | g[source + row]
-    idle, middle = np.empty(high - low, np.uint32), low
     for row in range(low, high):
-        order[middle], idle[row - middle] = row, row
-        middle += u64(adds[row - low] != 0)
-    for at in range(middle, high):
-        order[at] = idle[at - middle]
+        order[row], middle = row, middle + u64(adds[row - low] != 0)
+    if middle < high:
+        middle = low
+        for row in range(low, high):  # `adds` is reused for the idle rows, behind where it is read
+            is_adding = u64(adds[row - low] != 0)
+            order[middle], adds[row - middle] = row, row
+            middle += is_adding
+        for at in range(middle, high):
+            order[at] = adds[at - middle]
     root = 4 * tile * shape(frame, 4)[1]
     bounds[root], bounds[root + 1], bounds[root + 2], bounds[root + 3] = low, middle, middle, high
 
@@ -73,7 +69,7 @@ def _start_tile(ticket: int) -> None:
 def _start_rows(frame: int) -> int:
     if answered_query(frame):
         return 0
-    return run_tasks(frame, _start_tile(), shape(frame, 4)[0], thread_count(frame, 2 * shape(frame, 3)[0]), 0)
+    return run_tasks(frame, _start_tile(), shape(frame, 4)[0], threads_for(frame, 2 * shape(frame, 3)[0]), 0)
 
 
 def split(threads: int, binned: Binned, rows: Rows, splits: Splits) -> Rows:
@@ -135,7 +131,7 @@ def _split_tile(ticket: int) -> None:
 def _split_rows(frame: int) -> int:
     if answered_query(frame) or not flat(frame, 4, np.int32)[0]:
         return 0
-    return run_tasks(frame, _split_tile(), shape(frame, 2)[0], thread_count(frame, shape(frame, 1)[0]), 0)
+    return run_tasks(frame, _split_tile(), shape(frame, 2)[0], threads_for(frame, shape(frame, 1)[0]), 0)
 
 
 def leaf_of_row(threads: int, rows: Rows, leaves: jax.Array) -> jax.Array:
@@ -155,4 +151,4 @@ def _label_tile(ticket: int) -> None:
 def _leaf_of_row(frame: int) -> int:
     if answered_query(frame):
         return 0
-    return run_tasks(frame, _label_tile(), shape(frame, 2)[0], thread_count(frame, shape(frame, 1)[0]), 0)
+    return run_tasks(frame, _label_tile(), shape(frame, 2)[0], threads_for(frame, shape(frame, 1)[0]), 0)

@@ -51,7 +51,7 @@ def read_ticket(ticket: int) -> tuple[int, int, int]:
 
 
 @inner
-def thread_count(frame: int, nanoseconds: int) -> int:
+def threads_for(frame: int, nanoseconds: int) -> int:
     """The threads worth using for so much work."""
     return max(1, min(int(flat(frame, 0, np.int32)[0]), nanoseconds // _WAKING))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxboost.kernels.cpu.compiler import inner
 from jaxboost.kernels.cpu.ffi import addressed, answered_query, flat, launch, shape
-from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, thread_count
+from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
 
 u64 = np.uint64
 _LOW = u64(0xFFFFFFFF)
@@ -42,7 +42,7 @@ def _best_cells(frame: int) -> int:
     if answered_query(frame):
         return 0
     nodes, cells = shape(frame, 1)
-    return run_tasks(frame, _best_of_node(), nodes, thread_count(frame, nodes * cells // 4), 0)
+    return run_tasks(frame, _best_of_node(), nodes, threads_for(frame, nodes * cells // 4), 0)
 
 
 def ordered_sums(threads: int, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[Any, Any]:
@@ -124,4 +124,4 @@ def _ordered_sums(frame: int) -> int:
     if answered_query(frame):
         return 0
     nodes, cells = shape(frame, 2)
-    return run_tasks(frame, _order_node(), nodes, thread_count(frame, 8 * nodes * cells), 0)
+    return run_tasks(frame, _order_node(), nodes, threads_for(frame, 8 * nodes * cells), 0)

@@ -15,12 +15,22 @@ _WORD = ir.IntType(64)
 
 @intrinsic
 def add_row(
-    typing: Any, cells: Any, zero: Any, codes: Any, at: Any, features: Any, stats: Any, row: Any, lanes: Any
+    typing: Any,
+    cells: Any,
+    zero: Any,
+    codes: Any,
+    at: Any,
+    columns: Any,
+    first: Any,
+    stop: Any,
+    stats: Any,
+    row: Any,
+    lanes: Any,
 ) -> Any:
-    """`cells[zero[f] + codes[at + f]] += stats[row]` for f below `features`: even, or at least `HALF`.
+    """`cells[zero[k] + codes[at + columns[first + k]]] += stats[row]` for k below `HALF` and `stop - first`.
 
-    `cells` and `stats` are flat int64 arrays with rows of `len(lanes)`, which are added as one vector.
-    For uint8 codes `zero[f]` must be `f * STRIDE`, which then costs no load.
+    The latter is even. `columns` may be None for all in order. `cells` and `stats` are flat int64 arrays with rows of
+    `len(lanes)`, which are added as one vector. For uint8 codes `zero[k]` must be `k * STRIDE`, which costs no load.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -32,13 +42,19 @@ def add_row(
             place = builder.gep(array.data, [index])
             return place if length == 1 else builder.bitcast(place, ir.VectorType(_WORD, length).as_pointer())
 
-        stat = builder.load(element(5, args[6], len(lanes)), align=8)
+        def code_of(k: int) -> Any:
+            column = builder.add(args[5], _WORD(k))
+            column = column if columns == types.none else builder.load(element(4, column))
+            return builder.zext(builder.load(element(2, builder.add(args[3], column))), _WORD)
+
+        stat = builder.load(element(7, args[8], len(lanes)), align=8)
         for pair in range(0, HALF, 2):
-            with builder.if_then(builder.icmp_unsigned(">", args[4], _WORD(pair)), likely=True):
-                two_codes = [builder.load(element(2, builder.add(args[3], _WORD(f)))) for f in (pair, pair + 1)]
-                for f, code in enumerate(two_codes, pair):
-                    first = _WORD(f * STRIDE) if codes.dtype == types.uint8 else builder.load(element(1, _WORD(f)))
-                    cell = element(0, builder.add(builder.zext(code, _WORD), first), len(lanes))
+            with builder.if_then(builder.icmp_signed(">", builder.sub(args[6], args[5]), _WORD(pair)), likely=True):
+                for k, code in enumerate([code_of(pair), code_of(pair + 1)], pair):
+                    origin = _WORD(k * STRIDE) if codes.dtype == types.uint8 else builder.load(element(1, _WORD(k)))
+                    cell = element(0, builder.add(code, origin), len(lanes))
                     builder.store(builder.add(builder.load(cell, align=8), stat), cell, align=8)
 
-    return types.void(cells, zero, codes, types.uint64, types.uint64, stats, types.uint64, lanes), emit
+    return types.void(
+        cells, zero, codes, types.uint64, columns, types.int64, types.int64, stats, types.uint64, lanes
+    ), emit

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxboost.kernels.cpu.compiler import inner, reordered
 from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, shape
-from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, thread_count
+from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
 from jaxboost.kernels.layout import BLOCK
 
 u64 = np.uint64
@@ -69,7 +69,7 @@ def _leaf_sums(frame: int) -> int:
     if answered_query(frame):
         return 0
     parts, columns = shape(frame, 4)[0], shape(frame, 4)[1]
-    error = run_tasks(frame, _sum_part(), parts * columns, thread_count(frame, columns * shape(frame, 1)[1] // 2), 0)
+    error = run_tasks(frame, _sum_part(), parts * columns, threads_for(frame, columns * shape(frame, 1)[1] // 2), 0)
     if holds(frame, 1, DataType.F32.value):
         _add_parts(flat(frame, 4, np.float64), parts, flat(frame, 3, np.float32))
     else:
@@ -110,5 +110,5 @@ def _moments_of_part(ticket: int) -> None:
 def _moments(frame: int) -> int:
     if answered_query(frame):
         return 0
-    threads = thread_count(frame, shape(frame, 1)[0] * shape(frame, 1)[1] // 2)
+    threads = threads_for(frame, shape(frame, 1)[0] * shape(frame, 1)[1] // 2)
     return run_tasks(frame, _moments_of_part(), 4 * threads, threads, 4 * threads)
