@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import numbers
+from operator import attrgetter
 from typing import Any, Protocol, runtime_checkable
 
 import jax
@@ -12,11 +13,13 @@ from jax.sharding import Mesh
 
 from jaxboost.config import MAX_BINS, MAX_CELLS, MAX_FEATURES, MAX_ROWS
 from jaxboost.data import bins, float32, pooled, rows, tables
-from jaxboost.data.device import as_jax
+from jaxboost.data.coded import Coded
+from jaxboost.data.device import as_jax, on_device
+from jaxboost.data.groups import group_numbers
 from jaxboost.data.hosts import Hosts
 from jaxboost.data.schema import Schema, flagged, labels
-from jaxboost.data.shards import Shards, deal, flattened, hosts_of
-from jaxboost.kernels.layout import Binned, padded, row_shape
+from jaxboost.data.shards import flattened, hosts_of
+from jaxboost.kernels.layout import Binned
 
 
 @jax.tree_util.register_dataclass
@@ -24,34 +27,29 @@ from jaxboost.kernels.layout import Binned, padded, row_shape
 class Dataset:
     """What `dataset` returns. `dataclasses.replace` may swap `y`, `weight`, `offset` and `extra`; the bins stay.
 
+    The attributes of `Coded` can be read here too. They are no fields, so none can be swapped without the others.
+
     Attributes:
         y: (rows,) or (rows, targets).
         weight: None or (rows,).
         offset: None, (rows,) or (rows, outputs), added to the raw score.
         extra: (rows, ...) arrays that reach the loss by name.
-        binned: The codes of the rows.
-        edges: (features, room, 2) float64 words. A value has a code of at most t + 1 exactly when it is at most
-            `edges[f, t]`. The last bin's edge, the padding and the edges of categorical features are +inf.
-        groups: None, or (groups, size) int32 matrices of rows padded with -1, one for each range of group sizes.
-        order: With groups on a mesh, the row in each slot of this process's devices, or -1. Otherwise None.
-        shards: Where the rows are on a mesh, or None.
-        columns: What the features are.
-        fits_float32: The columns' flags again, or `jax.jit` would take equal columns with other flags for the same.
-        n_rows: The rows of this process, without padding.
     """
 
     y: Any
     weight: Any
     offset: Any
     extra: dict[str, Any]
-    binned: Binned
-    edges: Any
-    groups: tuple[Any, ...] | None
-    order: Any
-    shards: Shards | None = dataclasses.field(metadata={"static": True})
-    columns: Schema = dataclasses.field(metadata={"static": True})
-    fits_float32: tuple[bool, ...] = dataclasses.field(metadata={"static": True})
-    n_rows: int = dataclasses.field(metadata={"static": True})
+    _coded: Coded
+
+    binned = property(attrgetter("_coded.binned"))
+    edges = property(attrgetter("_coded.edges"))
+    groups = property(attrgetter("_coded.groups"))
+    order = property(attrgetter("_coded.order"))
+    shards = property(attrgetter("_coded.shards"))
+    columns = property(attrgetter("_coded.columns"))
+    fits_float32 = property(attrgetter("_coded.fits_float32"))
+    n_rows = property(attrgetter("_coded.n_rows"))
 
     @property
     def mesh(self) -> Mesh | None:
@@ -113,7 +111,7 @@ def dataset(
         raise TypeError(f"like must be a Dataset or a Model, but is a {type(like).__name__}.")
     traced = isinstance(X, jax.core.Tracer)
     if isinstance(like, Dataset):
-        _require_whole(like)
+        like._coded.check()
         traced |= isinstance(like.edges, jax.core.Tracer)
     mesh = like.mesh if mesh is None and isinstance(like, Dataset) else flattened(mesh)
     hosts = hosts_of(mesh)
@@ -130,15 +128,13 @@ def dataset(
             n_rows = source.n_rows
             _require_size(n_rows, len(source.names if like is None else like.columns))
             fields = _fields(y, weight, offset, extra, n_rows, copy=True)
-            group = None if groups is None else rows.group_numbers(groups, n_rows, fields["weight"])
+            group = None if groups is None else group_numbers(groups, n_rows, fields["weight"])
             live = _live(fields["weight"], X)
         hosts.require_same(max_bins=max_bins, groups=groups is not None, like=type(like).__name__)
         table, columns = _read(hosts, source, categorical, live, like)
         binned, edges = _bin(hosts, table, columns, live, max_bins and int(max_bins), like)
         columns = flagged(columns, np.all(hosts.gather(float32.fits(table, edges, live)), 0))
-        placed = _place(mesh, binned, edges, group, n_rows)
-    flags = tuple(column.fits_float32 for column in columns)
-    return Dataset(**fields, **placed, columns=columns, fits_float32=flags, n_rows=n_rows)
+        return Dataset(**fields, _coded=Coded.placed(binned, edges, columns, group, n_rows, mesh))
 
 
 def _read(hosts: Hosts, source: tables.Source, categorical: Any, live: Any, like: Any) -> tuple[Any, Schema]:
@@ -163,24 +159,6 @@ def _bin(hosts: Hosts, table: Any, columns: Schema, live: Any, max_bins: int | N
     return bins.code(table, columns, edges if like is None else bins.unite(edges, *_splits(like)), hosts=hosts)
 
 
-def _place(mesh: Mesh | None, binned: Binned, edges: Any, group: np.ndarray | None, n_rows: int) -> dict[str, Any]:
-    """The fields of a `Dataset` that depend on where its rows are."""
-    shards, order, parts = None, None, [slice(None)]
-    if mesh is not None:
-        dealt = None if group is None else deal(group, len(mesh.local_devices))
-        shards = Shards.of(mesh, n_rows, dealt)
-        if dealt is not None:
-            order, parts = shards.row_of_slot(dealt), dealt  # type: ignore[assignment]
-        binned = shards.place_codes(binned, order)
-    elif isinstance(binned.by_row, jax.core.Tracer):
-        edges = jax.numpy.asarray(edges)
-    else:
-        with jax.ensure_compile_time_eval():
-            binned, edges = jax.device_put((binned, edges), may_alias=True)
-    buckets = None if group is None else rows.bucket_groups([group[part] for part in parts], hosts_of(mesh))
-    return {"binned": binned, "edges": edges, "groups": buckets, "order": order, "shards": shards}
-
-
 def _require_untraced(*columns: Any) -> None:
     """Under a transform, JAX would take each process's own rows for copies of one array."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(columns)):
@@ -202,7 +180,7 @@ def _require_size(n_rows: int, features: int) -> None:
 def _nearest(X: Any, hosts: Hosts) -> Any:
     """A JAX array as NumPy if it is in host memory, where that is binned faster, or if hosts must pool it."""
     X = jax.lax.stop_gradient(X) if isinstance(X, jax.core.Tracer) else X
-    if not tables.on_device(X):
+    if not on_device(X):
         return X
     X = as_jax(X)
     in_host_memory = not isinstance(X, jax.core.Tracer) and all(device.platform == "cpu" for device in X.devices())
@@ -241,7 +219,7 @@ def checked(data: Dataset) -> Dataset:
     with (hosts := hosts_of(data.mesh)).together():
         if hosts.count > 1:
             _require_untraced(data)
-        _require_whole(data)
+        data._coded.check()
         fields = _fields(data.y, data.weight, data.offset, data.extra, data.n_rows, copy=False)
     return dataclasses.replace(data, **fields)
 
@@ -254,43 +232,3 @@ def _fields(y: Any, weight: Any, offset: Any, extra: Any, n_rows: int, *, copy: 
         "offset": None if offset is None else rows.checked_scores(offset, "offset", n_rows, weight, copy=copy),
         "extra": rows.checked_extra(extra, n_rows, weight, copy=copy),
     }
-
-
-def _require_whole(data: Dataset) -> None:
-    if not _is_whole(data):
-        raise ValueError(
-            f"The bins or groups of this Dataset do not fit its {data.n_rows} rows and {len(data.columns)} columns. "
-            "Only y, weight, offset and extra may be replaced: for other rows or columns, call jaxboost.dataset."
-        )
-
-
-def _is_whole(data: Dataset) -> bool:
-    """Whether the arrays that kernels read have the shapes and types that `n_rows` and `columns` promise."""
-
-    def has(array: Any, shape: tuple[int, ...], dtype: Any) -> bool:
-        return getattr(array, "shape", None) == shape and array.dtype == dtype
-
-    if not isinstance(data.binned, Binned) or np.ndim(data.edges) != 3 or data.n_rows < 1:
-        return False
-    features, room, layout = len(data.columns), np.shape(data.edges)[1], data.binned.layout
-    (groups, width), shards = row_shape(features), data.shards
-    slots = shards.slots * shards.mesh.size if shards else padded(data.n_rows)
-    dtype = np.uint8 if room == 255 else np.uint16
-    return (
-        has(data.edges, (features, room, 2), np.uint32)
-        and has(data.binned.by_row, (groups, slots, width), dtype)
-        and has(data.binned.by_column, (features, slots), dtype)
-        and all(has(array, (features,), np.int32) for array in (layout.start, layout.size, layout.cells))
-        and (shards is None or data.n_rows <= shards.local_slots)
-        and (has(data.order, (shards.local_slots,), np.int32) if shards and data.groups else data.order is None)
-        and layout.categorical == tuple(column.kind == "category" for column in data.columns)
-        and (data.groups is None or (isinstance(data.groups, tuple) and _are_buckets(data.groups, data.n_rows)))
-    )
-
-
-def _are_buckets(buckets: tuple[Any, ...], n_rows: int) -> bool:
-    if not all(np.ndim(bucket) == 2 and getattr(bucket, "dtype", None) == np.int32 for bucket in buckets):
-        return False
-    known = [np.asarray(bucket) for bucket in buckets if not isinstance(bucket, jax.core.Tracer)]
-    in_range = all(bucket.min(initial=-1) == -1 and bucket.max(initial=0) < n_rows for bucket in known)
-    return in_range and sum(bucket.size for bucket in buckets) >= n_rows

@@ -1,4 +1,4 @@
-"""What a row carries besides its features: target, weight, offset, extra columns and group."""
+"""What a row carries besides its features: target, weight, offset and extra columns."""
 
 import decimal
 import numbers
@@ -8,12 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost.data.cells import factorize, is_null
+from jaxboost.data.cells import is_null
 from jaxboost.data.device import as_jax, on_device
-from jaxboost.data.hosts import Hosts
-from jaxboost.kernels.layout import padded
-
-_RANKS = 16  # powers of four that a group's size may round up to
 
 
 def per_row(values: Any, name: str, n_rows: int, *, copy: bool = False) -> Any:
@@ -38,7 +34,7 @@ def _numbers(values: Any, name: str, copy: bool) -> np.ndarray:
     if hasattr(values, "tocsr"):
         raise TypeError(f"{name} is sparse. Pass {name}.toarray().")
     try:
-        array = _plain(values)
+        array = as_numpy(values)
     except ValueError as error:
         raise ValueError(f"{name} must have the same shape in every row.") from error
     if array.dtype.kind in "biufc" or not array.ndim:
@@ -59,7 +55,7 @@ def _numbers(values: Any, name: str, copy: bool) -> np.ndarray:
     return (converted.astype(float) if converted.dtype == object else converted).reshape(array.shape)
 
 
-def _plain(values: Any) -> np.ndarray:
+def as_numpy(values: Any) -> np.ndarray:
     """`np.asarray`, which alone would show what lies under a mask or under the null of an Arrow dictionary."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.array(values.tolist(), object)
@@ -80,7 +76,7 @@ def checked_weight(weight: Any, n_rows: int, *, copy: bool = False) -> Any:
     weight = weight if weight.ndim == 1 else weight[:, 0]
     if not isinstance(weight, jax.core.Tracer):
         with jax.ensure_compile_time_eval():
-            _require((weight >= 0) & (weight < np.inf), weight, None, "weight must be finite and not negative")
+            require_rows((weight >= 0) & (weight < np.inf), weight, None, "weight must be finite and not negative")
             if not weight.any():
                 raise ValueError("Every weight is zero. At least one row needs a positive weight.")
     return weight
@@ -93,7 +89,7 @@ def checked_scores(values: Any, name: str, n_rows: int, weight: Any, *, copy: bo
         raise ValueError(f"{name} must have shape (rows,) or (rows, outputs), but has shape {values.shape}.")
     if _can_check(values, weight):
         with jax.ensure_compile_time_eval():
-            _require(values.__array_namespace__().isfinite(values), values, weight, f"{name} must be finite")
+            require_rows(values.__array_namespace__().isfinite(values), values, weight, f"{name} must be finite")
     return values
 
 
@@ -107,7 +103,7 @@ def checked_extra(extra: Any, n_rows: int, weight: Any, *, copy: bool = False) -
         columns[name] = values = per_row(values, label, n_rows, copy=copy)
         if _can_check(values, weight):
             with jax.ensure_compile_time_eval():
-                _require(values == values, values, weight, f"{label} must have no missing values")
+                require_rows(values == values, values, weight, f"{label} must have no missing values")
     return columns
 
 
@@ -129,7 +125,8 @@ def _can_check(values: Any, weight: Any) -> bool:
     return not traced and values.dtype.kind not in "biu"
 
 
-def _require(holds: Any, values: Any, weight: Any, rule: str) -> None:
+def require_rows(holds: Any, values: Any, weight: Any, rule: str) -> None:
+    """Name the first row with weight for which `holds` is not all true."""
     if holds.all():
         return
     bad = ~np.asarray(holds).reshape(len(holds), -1).all(1)
@@ -138,50 +135,3 @@ def _require(holds: Any, values: Any, weight: Any, rule: str) -> None:
         found = str(np.asarray(values[rows[0]])).replace("nan", "NaN")
         more = f", the first of {len(rows)} such rows" if len(rows) > 1 else ""
         raise ValueError(f"{rule}, but row {rows[0]} is {found}{more}. Fix or drop them, or set their weight to 0.")
-
-
-def bucket_groups(parts: list[np.ndarray], hosts: Hosts) -> tuple[np.ndarray, ...]:
-    """One (groups, size) int32 matrix of rows, padded with -1, for each power of four that group sizes round up to.
-
-    `parts` has the `group_numbers` of each of this process's devices. A matrix has an equal stretch for each of them,
-    in which rows are counted from the device's first.
-    """
-    sizes = [np.bincount(group) for group in parts]
-    ranks = [np.where(size > 0, (np.frexp(np.maximum(size, 2) - 1)[1] + 1) // 2, 0) for size in sizes]
-    # A group's cost may be quadratic in its width, so a bucket is no wider than its largest group needs.
-    needs = np.zeros((len(parts), _RANKS, 2), int)
-    for need, size, own in zip(needs, sizes, ranks, strict=True):
-        need[:, 0] = np.bincount(own, size > 0, _RANKS)
-        np.maximum.at(need[:, 1], own, size)
-    buckets = {
-        rank: np.full((len(parts), padded(count, 1, 4), padded(width, 4, 1)), -1, np.int32)
-        for rank, (count, width) in enumerate(np.max(hosts.gather(needs.max(0)), 0).tolist())
-        if count
-    }
-    for device, (group, size) in enumerate(zip(parts, sizes, strict=True)):
-        order, starts = np.argsort(group, kind="stable"), np.cumsum(size) - size
-        for rank, bucket in buckets.items():
-            members, place = np.flatnonzero(ranks[device] == rank), np.arange(bucket.shape[2])
-            is_real = place < size[members, None]
-            bucket[device, : len(members)][is_real] = order[(starts[members, None] + place)[is_real]]
-    return tuple(bucket.reshape(-1, bucket.shape[2]) for bucket in buckets.values())
-
-
-def group_numbers(ids: Any, n_rows: int, weight: Any) -> np.ndarray:
-    """(rows,) groups numbered in the order of their first rows, whatever the type of an id."""
-    if isinstance(ids, jax.core.Tracer):
-        raise TypeError("groups sets the shapes of the program, so it cannot be traced. Close over a NumPy array.")
-    # NumPy would make text of a list of mixed ids, and a matrix of a list of pairs.
-    is_list = isinstance(ids, list | tuple) and list not in map(type, ids)
-    ids = np.fromiter(ids, object) if is_list else _plain(as_jax(ids) if on_device(ids) else ids)
-    if ids.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"groups must have one id for each of the {n_rows} rows, but has shape {ids.shape}.")
-    ids = ids.ravel()
-    if ids.dtype.kind in "OT":
-        group, distinct = factorize(ids.tolist())
-        missing = np.array([is_null(item) for item in distinct])[group]
-    else:
-        _, first, group = np.unique(ids, return_index=True, return_inverse=True)
-        group, missing = np.argsort(np.argsort(first))[group], ids != ids
-    _require(~missing, ids, None if isinstance(weight, jax.core.Tracer) else weight, "groups must have no missing ids")
-    return group

@@ -29,6 +29,11 @@ class Column:
 Schema = tuple[Column, ...]
 
 
+def float32_flags(columns: Schema) -> tuple[bool, ...]:
+    """A pytree that has columns holds these too, or `jax.jit` would hand back the flags of an earlier call."""
+    return tuple(column.fits_float32 for column in columns)
+
+
 def flagged(columns: Schema, fits_float32: Iterable[bool]) -> Schema:
     """`columns`, which go on fitting float32 only where these further rows do too."""
     return tuple(

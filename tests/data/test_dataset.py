@@ -116,11 +116,19 @@ def test_rows_of_weight_zero_may_hold_anything():
         checked(dataclasses.replace(data, weight=None))
 
 
-def test_other_fields_cannot_be_swapped():
-    data, other = dataset(X, Y), dataset(np.zeros((300, 5)), np.zeros(300), groups=np.zeros(300))
-    for name in "binned", "edges", "groups", "columns", "n_rows":
-        with pytest.raises(ValueError, match="Only y, weight"):
-            checked(dataclasses.replace(data, **{name: getattr(other, name)}))
+def test_what_binning_made_cannot_be_swapped_in_part():
+    data, other = dataset(X, Y), dataset(X + 1, Y, groups=np.zeros(4))
+    for name in "binned", "edges", "groups", "order", "shards", "columns", "n_rows":
+        with pytest.raises(TypeError, match=name):
+            dataclasses.replace(data, **{name: getattr(other, name)})
+
+
+def test_mapped_arrays_are_refused():
+    leaves, structure = jax.tree.flatten(dataset(X, Y, groups=[0, 0, 1, 1]))
+    for index, leaf in list(enumerate(leaves))[1:]:  # the first is y
+        for changed in np.asarray(leaf)[:0], np.asarray(leaf)[None], np.asarray(leaf, float):
+            with pytest.raises(ValueError, match="do not fit its 4 rows"):
+                checked(structure.unflatten([*leaves[:index], changed, *leaves[index + 1 :]]))
 
 
 def test_a_known_table_is_binned_at_once_inside_jit():
