@@ -53,7 +53,6 @@ class Model:
         resume: Named float arrays that let `init_model` go on exactly where this fit stopped.
         inverse_link: The name or function that turns raw scores into predictions. None if it was a function, and
             was not given to `load`.
-        fits_float32: Set from the columns' flags, or `jax.jit` would take equal columns with other flags for the same.
     """
 
     trees: Tree
@@ -64,12 +63,6 @@ class Model:
     rule: Any
     resume: dict[str, Any]
     inverse_link: str | Callable | None = dataclasses.field(metadata={"static": True})
-    fits_float32: tuple[bool, ...] = dataclasses.field(default=(), metadata={"static": True})
-
-    def __post_init__(self) -> None:
-        # JAX also builds models around placeholders, which have no columns.
-        flags = tuple(column.fits_float32 for column in getattr(self.trees, "columns", ()))
-        object.__setattr__(self, "fits_float32", flags)
 
     @staticmethod
     def from_trees(

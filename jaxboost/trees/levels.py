@@ -1,6 +1,5 @@
 """A tree as the grower leaves it: `Splits` stacked over depth at one width. From there to a `Tree`, and to rows."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.data.schema import Schema
+from jaxboost.data.schema import Schema, flagged
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import Splits
@@ -106,11 +105,11 @@ def route_tree(tree: Tree, binned: Binned, edges: jax.Array) -> tuple[jax.Array,
 
 def concatenate(first: Tree, second: Tree) -> Tree:
     """Two stacks as one, padded to the greater depth and widths."""
-    depth = max(len(first.levels), len(second.levels))
+    depth, columns = max(len(first.levels), len(second.levels)), flagged(first.columns, second.fits_float32)
 
     def deepened(trees: Tree) -> Tree:
         unused = jax.tree.map(lambda array: array[(slice(None),) * len(trees.shape) + (slice(0),)], trees.levels[0])
-        return dataclasses.replace(trees, levels=trees.levels + (unused,) * (depth - len(trees.levels)))
+        return Tree(trees.levels + (unused,) * (depth - len(trees.levels)), trees.values, trees.cover, columns)
 
     def join(*arrays: Any) -> Any:
         xp = np if all(isinstance(array, np.ndarray) for array in arrays) else jnp

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost.data.schema import Schema
+from jaxboost.data.schema import Schema, float32_flags
 from jaxboost.data.words import from_words
 
 
@@ -52,12 +52,17 @@ class Tree:
         values: (leaves,) or (leaves, outputs), with the learning rate applied. Unused leaves hold 0.
         cover: (leaves,) the summed weight of the training rows in each leaf.
         columns: The features that the splits refer to.
+        fits_float32: Always set to the `float32_flags` of the columns.
     """
 
     levels: tuple[Level, ...]
     values: Any
     cover: Any
     columns: Schema = dataclasses.field(metadata={"static": True})
+    fits_float32: tuple[bool, ...] = dataclasses.field(default=(), metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fits_float32", float32_flags(self.columns))
 
     @staticmethod
     def leaf(value: Any, cover: float = 1) -> "Tree":

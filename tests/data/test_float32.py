@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import jaxboost as jb
+from jaxboost.data.schema import Column
 from jaxboost.data.words import from_words
+from jaxboost.trees.levels import concatenate
 from tests.common import squared, table
 
 rng = np.random.default_rng(0)
@@ -77,3 +79,11 @@ def test_a_continued_model_covers_both_tables(tmp_path):
         model = jb.fit(squared, jb.dataset(first, y), dataclasses.replace(config, n_estimators=0))
         jb.save(jb.fit(squared, jb.dataset(second, y), config, init_model=model), tmp_path / "model")
         assert [column.fits_float32 for column in jb.load(tmp_path / "model").columns] == [False, True, True, True]
+
+
+def test_trees_keep_their_own_flags_through_jit():
+    same, stump = jax.jit(lambda tree: tree), jb.Tree.split(0, 0.5, 0, 1)
+    trees = [dataclasses.replace(stump, columns=(Column(fits_float32=fits),)) for fits in (True, False)]
+    safe, unsafe = (jb.Model.from_trees([same(tree)]).trees for tree in trees)
+    assert [stack.columns[0].fits_float32 for stack in (safe, unsafe)] == [True, False]
+    assert concatenate(safe, unsafe).fits_float32 == concatenate(unsafe, safe).fits_float32 == (False,)
