@@ -11,7 +11,7 @@ from jaxboost.data.schema import Schema, flagged
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import Splits
-from jaxboost.kernels.xla.growth import in_set
+from jaxboost.kernels.xla.growth import goes_left
 from jaxboost.trees.tree import Level, Tree
 
 
@@ -95,10 +95,8 @@ def route_tree(tree: Tree, binned: Binned, edges: jax.Array) -> tuple[jax.Array,
         is_edge = (edges[level.feature] == level.threshold_words[:, None]).all(-1)
         fits &= (is_edge.any(1) | is_category[level.feature] | (level.feature < 0)).all()
         code = binned.by_column[level.feature[node], row].astype(np.int32)
-        left = code <= is_edge.argmax(1)[node] + 1
-        if level.categories.shape[1]:
-            left = jnp.where(is_category[level.feature[node]], in_set(level.categories, node, code - 1), left)
-        left = jnp.where(code == 0, level.missing_left[node], left)
+        last_left = jnp.where(is_category[level.feature], -1, is_edge.argmax(1) + 1)
+        left = goes_left(code, node, last_left, level.categories, level.missing_left)
         node = jnp.where(node < 0, node, level.children[node, 1 - left.astype(np.int32)])
     return ~node, fits
 

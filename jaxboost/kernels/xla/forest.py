@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxboost.kernels.xla.growth import in_set
+
 
 class Rows(NamedTuple):
     """The input.
@@ -75,8 +77,7 @@ def _goes_left(rows: Rows, level: Splits, row: jax.Array, node: jax.Array) -> ja
     if level.categories.shape[-1]:
         count = _take(_take(rows.counts, level.feature), node)
         known = (x >= 0) & (x < count)
-        code = jnp.where(known, x, 0).astype(jnp.uint32)
-        member = _take(level.categories, node, (code >> 5).astype(node.dtype)) >> (code & 31) & 1 == 1
+        member = in_set(level.categories, node, jnp.where(known, x, 0).astype(jnp.int32))
         left, missing = jnp.where(count < 0, left, member), jnp.where(count < 0, missing, ~known)
     return jnp.where(missing, _take(level.missing_left, node), left)
 

@@ -25,6 +25,14 @@ def in_set(categories: jax.Array, index: Any, category: jax.Array) -> jax.Array:
     return categories[index, category >> 5] >> (category & 31).astype(jnp.uint32) & 1 == 1
 
 
+def goes_left(code: jax.Array, split: jax.Array, last_left: Any, categories: Any, missing_left: Any) -> jax.Array:
+    """The side of each code at the split of that index. The other arguments are those fields of `Splits`."""
+    left = code <= last_left[split]
+    if categories.shape[1]:
+        left = jnp.where(last_left[split] < 0, in_set(categories, split, code - 1), left)
+    return jnp.where(code == 0, missing_left[split], left)
+
+
 def entry_of_leaf(rows: Rows, leaves: jax.Array, count: jax.Array) -> jax.Array:
     """For each leaf, its position among the first `count` of `leaves`, or -1."""
     entries = jnp.arange(len(leaves), dtype=jnp.int32)
@@ -71,10 +79,7 @@ class Xla:
     def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
         entry = entry_of_leaf(rows, splits.leaves[:, 0], splits.count)[rows.leaf]
         code = jnp.take_along_axis(binned.by_column, splits.feature[entry][None], 0)[0].astype(jnp.int32)
-        left = code <= splits.last_left[entry]
-        if splits.categories.shape[1]:
-            left = jnp.where(splits.last_left[entry] < 0, in_set(splits.categories, entry, code - 1), left)
-        left = jnp.where(code == 0, splits.missing_left[entry], left)
+        left = goes_left(code, entry, splits.last_left, splits.categories, splits.missing_left)
         return rows._replace(leaf=jnp.where((entry < 0) | left, rows.leaf, splits.leaves[entry, 1]))
 
     def leaf_of_row(self, rows: Rows, leaves: jax.Array) -> jax.Array:
