@@ -82,7 +82,7 @@ def factorize(items: list) -> tuple[np.ndarray, list]:
 
 def from_levels(index: np.ndarray, levels: list) -> Cells:
     """The cells of objects given as distinct `levels`: numbers or times if all of them are, else text."""
-    kinds = {_kind(level) for level in levels if type(level) is str or not is_null(level)}
+    kinds = {kind_of(level) for level in levels if type(level) is str or not is_null(level)}
     if len(kinds) != 1 or kinds == {"text"}:
         return Cells("text", index, levels=levels)
     missing = np.array([*map(is_null, levels), True])
@@ -90,7 +90,8 @@ def from_levels(index: np.ndarray, levels: list) -> Cells:
     return Cells(kinds.pop(), (values.astype(float) if values.dtype == object else values)[index], missing[index])
 
 
-def _kind(item: Any) -> Any:
+def kind_of(item: Any) -> Any:
+    """The `Cells.kind` of one object."""
     if type(item) is str:
         return "text"
     if isinstance(item, datetime.date | np.datetime64):
@@ -112,7 +113,7 @@ def canonical(item: Any) -> Hashable:
         return int(item) if item.is_integer() else item
     if is_null(item):
         return None
-    if (kind := _kind(item)) == "text":
+    if (kind := kind_of(item)) == "text":
         if isinstance(item, bytes):
             return item.decode(errors="backslashreplace")
         return str.__str__(item) if isinstance(item, str) else str(item)

@@ -1,7 +1,6 @@
 """Trees built by hand. Each carries the columns it mentions, and these are merged as trees are put together."""
 
 import dataclasses
-import datetime
 import math
 import numbers
 from collections.abc import Iterable, Sequence, Set
@@ -11,6 +10,8 @@ import jax
 import numpy as np
 
 from jaxboost.config import MAX_DEPTH, MAX_FEATURES, Feature
+from jaxboost.data.cells import canonical, is_null, kind_of
+from jaxboost.data.columns import in_order
 from jaxboost.data.schema import Column, Schema, labels, position
 from jaxboost.data.words import to_words
 from jaxboost.trees.nodes import nodes, unpack_sets
@@ -98,29 +99,19 @@ def _stump(feature: Feature, threshold: Any, missing_left: bool) -> Tree:
         raise ValueError(f"A feature must be a column's name or its position, but is {feature!r}.")
     name, index = (feature, 0) if isinstance(feature, str) else (None, int(feature))
     if isinstance(threshold, Set):
-        values = {value.item() if isinstance(value, np.generic) else value for value in threshold}
-        if not values or not all(isinstance(value, str | int | float) and value == value for value in values):
+        if not threshold or any(map(is_null, threshold)):
             raise ValueError(f"A set of categories must hold strings or numbers, but is {threshold!r}.")
-        column, cut = Column(name, "category", tuple(sorted(values, key=repr))), 0.0
-    elif isinstance(threshold, datetime.date | np.datetime64):
-        column, cut = (
-            Column(name, "datetime"),
-            float((np.datetime64(threshold) - np.datetime64(0, "s")) / _SECOND * 1e9),
-        )
-    elif isinstance(threshold, datetime.timedelta | np.timedelta64):
-        column, cut = Column(name, "duration"), float(np.timedelta64(threshold) / _SECOND * 1e9)
-    elif isinstance(threshold, numbers.Real):
-        column, cut = Column(name), float(threshold)
-    else:
+        column, cut = Column(name, "category", in_order(set(map(canonical, threshold)), str(feature))), 0.0
+    elif (kind := kind_of(threshold)) == "text":
         raise TypeError(f"A threshold must be a number, a date, a duration or a set of categories, not {threshold!r}.")
+    else:  # read as a cell is, so that a value equal to the threshold goes left
+        number: Any = canonical(threshold)
+        column, cut = Column(name, kind), math.nan if number is None else float(number)
     if math.isnan(cut):
         raise ValueError("A threshold cannot be NaN. To split off missing values, use inf with missing_left=False.")
     root = _root(index, cut, _word_count((column,)), missing_left, (~0, ~1), 0.0)
     root.categories[:] = 0xFFFFFFFF
     return Tree((root,), np.zeros(2), np.zeros(2), (Column(),) * index + (column,))
-
-
-_SECOND = np.timedelta64(1, "s")
 
 
 def _one_tree(tree: Any) -> Tree:
@@ -173,7 +164,7 @@ def _merged(trees: list[Tree], given: Schema | None = None) -> Schema:
         unnamed = [index for tree in trees for index, column in enumerate(tree.columns) if column.name is None]
         names = dict.fromkeys(column.name for tree in trees for column in tree.columns if column.name is not None)
         given = (Column(),) * (max(unnamed, default=-1) + 1) + tuple(map(Column, names))
-    columns, numeric = list(given), set()
+    columns, settled = list(given), set()  # a plain column may take any kind until a tree has used it
     for tree in trees:
         used = set(_used(tree))
         for feature, new in enumerate(tree.columns):
@@ -181,14 +172,12 @@ def _merged(trees: list[Tree], given: Schema | None = None) -> Schema:
                 continue
             index = _place(tree, feature, columns)
             old = columns[index]
-            if old == Column(old.name) and index not in numeric:
-                old = dataclasses.replace(new, name=old.name)
-            if old.kind != new.kind:
+            if old.kind != new.kind and (index in settled or old != Column(old.name)):
                 raise ValueError(f"Column {labels(given)[index]!r} is used both as a {old.kind} and as a {new.kind}.")
             categories = tuple(dict.fromkeys(old.categories + new.categories))
-            fits = columns[index].fits_float32 and new.fits_float32
-            columns[index] = dataclasses.replace(old, categories=categories, fits_float32=fits)
-            numeric.add(index)
+            fits = old.fits_float32 and new.fits_float32
+            columns[index] = Column(old.name, new.kind, categories, old.origin or new.origin, fits)
+            settled.add(index)
     return tuple(columns)
 
 
@@ -198,11 +187,8 @@ def _word_count(columns: Schema) -> int:
 
 def _conformed(tree: Tree, columns: Schema) -> Tree:
     """The same tree, with its features, origins and categories counted as in `columns`."""
-    places, words, levels = (
-        {feature: _place(tree, feature, columns) for feature in _used(tree)},
-        _word_count(columns),
-        [],
-    )
+    places = {feature: _place(tree, feature, columns) for feature in _used(tree)}
+    words, levels = _word_count(columns), []
     for level in tree.levels:
         feature, threshold = level.feature.astype(np.int32), level.threshold.copy()
         member = np.zeros((len(feature), 32 * words), bool)

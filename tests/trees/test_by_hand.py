@@ -137,6 +137,20 @@ def test_the_origin_is_added_back():
     assert str(tree).startswith(f"id <= {2**60 + 1}.5:")
 
 
+def test_an_origin_survives_in_any_order_of_trees():
+    near = dataclasses.replace(Tree.split(0, 1.5, 1, 2), columns=(Column("id", origin=2**60),))
+    for trees in [near, Tree.split("id", 0, 0, 0)], [Tree.split("id", 0, 0, 0), near]:
+        assert Model.from_trees(trees).predict({"id": 2**60 + np.arange(1, 3)}).tolist() == [1, 2]
+
+
+def test_a_time_equal_to_the_threshold_goes_left():
+    for time in np.datetime64("2020-01-01", "ms") + np.arange(1, 30):
+        model = Model.from_trees([Tree.split("at", time.item(), 1, 2)])
+        assert model.predict({"at": time + np.arange(2)}).tolist() == [1, 2]
+    zoned = datetime.datetime(2020, 1, 1, 2, tzinfo=datetime.timezone(datetime.timedelta(hours=2)))
+    assert str(Tree.split("at", zoned, 1, 2)).startswith("at <= 2020-01-01:")
+
+
 def test_summaries_never_raise():
     model = Model.from_trees([AGE, COMPUTER])
     assert str(model.trees) == "Tree(shape=(2,), leaves=3, levels=2, features=3)"
