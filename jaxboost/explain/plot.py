@@ -15,6 +15,7 @@ from jaxboost.data.schema import Column, labels, position
 from jaxboost.explain import summaries
 from jaxboost.losses import Loss, as_loss, derivatives
 from jaxboost.trees.nodes import Nodes
+from jaxboost.trees.rules import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -108,7 +109,7 @@ def _tree_layout(nodes: Nodes, root: int, max_depth: int) -> dict[int, float]:
 def _node_text(nodes: Nodes, node: int) -> str:
     if nodes.feature[node] >= 0:
         name = _short(labels(nodes.columns)[nodes.feature[node]])
-        return f"{name}\n{_short(summaries.condition(nodes, node, most_categories=3), 36)}"
+        return f"{name}\n{_short(summaries.brief_condition(nodes, node, most_categories=3), 36)}"
     values = ", ".join(f"{value:.4g}" for value in nodes.values[node])
     return f"{_short(values, 36)}\ncover {nodes.cover[node]:.6g}"
 
@@ -237,5 +238,5 @@ def _axes(ax: "Axes | None", **figure: Any) -> "Axes":
 
 def _short(text: str, most: int = 30) -> str:
     """One line of printable characters."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text[: most + 1])
+    text = printable(text[: most + 1])
     return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,13 +1,13 @@
 """A model's trees, summed up by feature or listed node by node."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
 
 from jaxboost.boosting.model import Model
-from jaxboost.data.schema import Column, labels
+from jaxboost.data.schema import labels
 from jaxboost.trees.nodes import Nodes
+from jaxboost.trees.rules import condition
 
 Kind = Literal["gain", "cover", "count"]
 
@@ -49,7 +49,7 @@ def trees_table(model: Model) -> dict[str, list]:
         if feature < 0:
             return row | {"value": nodes.values[node].tolist() if is_vector else nodes.values[node].item()}
         row["left"], row["right"] = number[nodes.children[node]].tolist()
-        row.update(feature=names[feature], condition=f"{names[feature]} {condition(nodes, node)}")
+        row.update(feature=names[feature], condition=f"{names[feature]} {brief_condition(nodes, node)}")
         row.update(missing="left" if nodes.missing_left[node] else "right", gain=float(nodes.gain[node]))
         if nodes.categorical[node]:
             return row | {"categories": _left_labels(nodes, node)}
@@ -65,33 +65,13 @@ _TABLE_COLUMNS = (
 )
 
 
-def condition(nodes: Nodes, node: int, most_categories: int = 8) -> str:
+def brief_condition(nodes: Nodes, node: int, most_categories: int = 8) -> str:
     """What sends a row left at a split, as the words that follow the feature's name."""
-    if nodes.categorical[node]:
-        shown = _left_labels(nodes, node)
-        if len(shown) > most_categories:
-            shown[most_categories:] = [f"and {len(shown) - most_categories} more"]
-        return f"in {{{', '.join(shown)}}}"
-    threshold, column = float(nodes.threshold[node]), nodes.columns[nodes.feature[node]]
-    if threshold == math.inf:
-        return "<= inf" if nodes.missing_left[node] else "is not missing"
-    return f"<= {_threshold_text(threshold, column)}"
+    if nodes.threshold[node] == np.inf and not nodes.missing_left[node]:
+        return "is not missing"
+    return condition(nodes, node, most_categories=most_categories, rounded=True)
 
 
 def _left_labels(nodes: Nodes, node: int) -> list[str]:
     categories = nodes.columns[nodes.feature[node]].categories
     return [str(categories[code]) for code in nodes.left_categories(node).tolist()]
-
-
-def _threshold_text(threshold: float, column: Column) -> str:
-    if not abs(threshold + column.origin) < 2**63:
-        return str(threshold + column.origin)
-    whole = math.floor(threshold) + column.origin
-    if column.kind == "datetime":
-        return str(np.datetime_as_string(np.datetime64(whole, "ns"), "auto"))
-    if column.kind == "duration":
-        return f"{whole / 1e9:.15g} s"
-    if column.origin:
-        return str(whole)
-    # Seven digits hide the noise of a float32's midpoint. Large values, such as timestamps, read better in full.
-    return f"{threshold:.{7 if abs(threshold) < 1e6 else 15}g}"

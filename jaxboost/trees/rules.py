@@ -8,7 +8,6 @@ from jaxboost.data.schema import Column, labels
 from jaxboost.trees.nodes import Nodes, nodes
 from jaxboost.trees.tree import Tree
 
-_MOST_CATEGORIES = 20
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -27,15 +26,15 @@ def rules(tree: Tree) -> str:
     return "\n".join(branches(0)) if flat.leaf[0] < 0 else f"always: {_value(flat, 0)}"
 
 
-def condition(flat: Nodes, node: int, is_left: bool = True) -> str:
+def condition(flat: Nodes, node: int, is_left: bool = True, *, most_categories: int = 20, rounded: bool = False) -> str:
     """What a split asks of its feature on one side, such as "<= 15" or "not in {'a', 'b'}"."""
     column = flat.columns[flat.feature[node]]
     if not flat.categorical[node]:
-        return f"{'<=' if is_left else '>'} {_threshold(column, float(flat.threshold[node]))}"
+        return f"{'<=' if is_left else '>'} {_threshold(column, float(flat.threshold[node]), rounded)}"
     codes = flat.left_categories(node)
-    shown = [repr(column.categories[code]) for code in codes[:_MOST_CATEGORIES]]
-    if len(codes) > _MOST_CATEGORIES:
-        shown.append(f"and {len(codes) - _MOST_CATEGORIES} more")
+    shown = [repr(column.categories[code]) for code in codes[:most_categories]]
+    if len(codes) > most_categories:
+        shown.append(f"and {len(codes) - most_categories} more")
     return f"{'in' if is_left else 'not in'} {{{', '.join(shown)}}}"
 
 
@@ -49,14 +48,16 @@ def _value(flat: Nodes, leaf: int) -> str:
     return text if flat.n_outputs == 1 else f"[{text}]"
 
 
-def _threshold(column: Column, threshold: float) -> str:
-    """With every digit that is needed to tell which way a value goes."""
+def _threshold(column: Column, threshold: float, rounded: bool) -> str:
+    """Unless `rounded`, with every digit that is needed to tell which way a value goes."""
     if not math.isfinite(threshold):
         return repr(threshold)
     if column.kind != "number":
         return _time(column.kind, column.origin + math.floor(threshold))
     if column.origin:
         return format(decimal.Context(prec=60).add(decimal.Decimal(threshold), column.origin), "f")
+    if rounded and abs(threshold) < 1e6:  # large values, such as timestamps, read better in full
+        return f"{threshold:.7g}"  # hides the noise of a float32's midpoint
     return repr(threshold).removesuffix(".0")
 
 

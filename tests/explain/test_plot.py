@@ -58,7 +58,7 @@ def test_a_figure_is_made_when_none_is_given(model):
 
 def test_tree_shows_splits_sides_and_leaves(model, ax):
     shown = texts(plot.tree(model, ax=ax))
-    assert {f"{NAME}\n<= 1.5", f"pet\nin {{{LABEL}}}", "6\ncover 1", "yes or missing", "no or missing"} <= set(shown)
+    assert {f"{NAME}\n<= 1.5", f"pet\nin {{{LABEL!r}}}", "6\ncover 1", "yes or missing", "no or missing"} <= set(shown)
     ax.clear()
     assert "more splits\ncover 2" in texts(plot.tree(model, max_depth=1, ax=ax))
     with pytest.raises(ValueError, match="no tree for round 2"):
