@@ -17,6 +17,10 @@ def precision(dtype: np.dtype) -> np.dtype:
     return _SINGLE if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else _DOUBLE
 
 
+def _common_precision(arrays: list) -> np.dtype:
+    return _DOUBLE if _DOUBLE in map(precision, {array.dtype for array in arrays}) else _SINGLE
+
+
 def require_shape(shape: tuple[int, ...], features: int | None = None) -> None:
     """Refuse what is no matrix, or has another number of features than in training."""
     if len(shape) != 2:
@@ -46,7 +50,7 @@ class Table(abc.ABC):
 
     @abc.abstractmethod
     def take(self, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
-        """(features, rows), a copy of ascending features that share a `precision`. None stands for all rows."""
+        """(features, rows), a copy of ascending features, in a precision that suits all. None is all rows."""
 
     def precision(self, feature: int) -> np.dtype:
         """The float type that is enough for one feature."""
@@ -81,14 +85,14 @@ class Columns(Table):
 
     def __init__(self, columns: list[np.ndarray]) -> None:
         self.columns, self.n_rows = columns, len(columns[0])
-        self.dtype = _DOUBLE if any(precision(column.dtype) is _DOUBLE for column in columns) else _SINGLE
+        self.dtype = _common_precision(columns)
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         return np.array([column[start:stop] for column in self.columns], self.dtype).T
 
     def take(self, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
         columns = [self.columns[feature] if rows is None else self.columns[feature][rows] for feature in features]
-        return np.array(columns, self.precision(features[0]))
+        return np.array(columns, _common_precision(columns))
 
     def precision(self, feature: int) -> np.dtype:
         return precision(self.columns[feature].dtype)
@@ -99,7 +103,7 @@ class Sparse(Table):
 
     def __init__(self, matrix: Any, replaced: dict[int, np.ndarray]) -> None:
         self.matrix, self.replaced, self.n_rows = matrix, replaced, matrix.shape[0]
-        self.dtype = np.result_type(*{precision(part.dtype) for part in (matrix, *replaced.values())})
+        self.dtype = _common_precision([matrix, *replaced.values()])
 
     @functools.cached_property
     def _by_column(self) -> Any:

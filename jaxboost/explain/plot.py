@@ -126,7 +126,7 @@ def partial_dependence(
     column, name = model.columns[index], labels(model.columns)[index]
     table = tables.read(X, model.columns)
     chosen = np.sort(np.random.default_rng(0).choice(table.n_rows, min(table.n_rows, _BACKGROUND_ROWS), replace=False))
-    rows = np.stack(list(table.take(chosen, np.arange(len(model.columns)))), 1, dtype=np.float64)
+    rows = table.take(chosen, np.arange(len(model.columns))).T.astype(np.float64, order="C")
     grid = _grid(rows[:, index], column)
     if not len(grid):
         raise ValueError(f"Column {name!r} has no known, finite value in the rows taken from X. Pass rows that do.")

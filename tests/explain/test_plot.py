@@ -56,6 +56,12 @@ def test_a_figure_is_made_when_none_is_given(model):
     pyplot.close(ax.figure)
 
 
+def test_partial_dependence_keeps_float64_after_a_category(ax):
+    model = Model.from_trees([split("pet", {"dog"}, 0, split("time", 1700000000.5, 1, 2))], columns=["pet", "time"])
+    plot.partial_dependence(model, {"pet": ["cat", "cat"], "time": [1700000000.0, 1700000001.0]}, "time", ax=ax)
+    assert ax.lines[0].get_xydata().tolist() == [[1700000000, 1], [1700000001, 2]]
+
+
 def test_tree_shows_splits_sides_and_leaves(model, ax):
     shown = texts(plot.tree(model, ax=ax))
     assert {f"{NAME}\n<= 1.5", f"pet\nin {{{LABEL!r}}}", "6\ncover 1", "yes or missing", "no or missing"} <= set(shown)
