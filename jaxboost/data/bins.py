@@ -9,7 +9,8 @@ import numpy as np
 from jax import lax
 
 from jaxboost.config import MAX_BINS
-from jaxboost.data.edges import choose, quantiles, sample, sample_size, tally
+from jaxboost.data import pooled
+from jaxboost.data.edges import choose, edges_of, quantiles, sample, sample_size, tally
 from jaxboost.data.float32 import snap
 from jaxboost.data.hosts import ALONE, Hosts
 from jaxboost.data.schema import Schema, labels
@@ -24,7 +25,7 @@ _CHUNK_CELLS = 2**22  # values that a thread sorts at a time, or one column
 _THREAD_CELLS = 2**17  # values that are worth a thread
 
 
-def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: int | None) -> Any:
+def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: int | None, hosts: Hosts) -> Any:
     """(features, bins, 2) words: each feature's ascending edges, filled up with +inf.
 
     Quantiles come from a sample. A column that shows no more than `max_bins` values there is read in full, so that
@@ -35,31 +36,34 @@ def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: i
         columns: Their schema. Categorical columns get no edges.
         live: (rows,) whether a row counts, or None if all do.
         max_bins: The most bins of a feature. None gives each distinct value one.
+        hosts: The processes whose rows, one after another, make the table. Each takes its own part of the one sample.
     """
     if isinstance(table, Table):
-        return to_words(_host_edges(table, columns, live, max_bins))
+        return to_words(_host_edges(table, columns, live, max_bins, hosts))
     if max_bins is None and isinstance(table, jax.core.Tracer) and len(table) > MAX_BINS:
         raise ValueError(f"max_bins=None takes at most {MAX_BINS} traced rows, but X has {len(table)}. Set max_bins.")
     edges, is_crowded = _device_edges(table, live, max_bins or min(len(table), MAX_BINS))
     is_category = np.array([column.kind == "category" for column in columns])
     if max_bins is None and len(table) > MAX_BINS:
-        require_exact(np.asarray(is_crowded) & ~is_category, columns)
+        _require_exact(np.asarray(is_crowded) & ~is_category, columns)
     return to_words(jnp.where(is_category[:, None], np.inf, edges))
 
 
-def _host_edges(table: Table, columns: Schema, live: np.ndarray | None, max_bins: int | None) -> np.ndarray:
+def _host_edges(table: Table, columns: Schema, live: Any, max_bins: int | None, hosts: Hosts) -> np.ndarray:
+    fill = _fill if hosts.count == 1 else functools.partial(pooled.fill_edges, hosts)
     rows = None if live is None else np.flatnonzero(live)
-    n_rows = table.n_rows if rows is None else len(rows)
-    edges = np.full((len(columns), min(max_bins or MAX_BINS, n_rows)), np.inf)
+    counts = hosts.gather(table.n_rows if rows is None else len(rows))
+    edges = np.full((len(columns), min(max_bins or MAX_BINS, sum(counts))), np.inf)
     features = np.flatnonzero([column.kind != "category" for column in columns])
     size = sample_size(max_bins or MAX_BINS)
-    if size and size < n_rows:
-        chosen = sample(n_rows, size, np)
-        is_crowded = _fill(edges, table, chosen if rows is None else rows[chosen], features)
+    if size and size < sum(counts):
+        chosen = sample(sum(counts), size, np) - sum(counts[: hosts.index])
+        own = chosen[(chosen >= 0) & (chosen < counts[hosts.index])]
+        is_crowded = fill(edges, table, own if rows is None else rows[own], features)
         features = features[~is_crowded[features]]
-    is_crowded = _fill(edges, table, rows, features)
+    is_crowded = fill(edges, table, rows, features)
     if max_bins is None:
-        require_exact(is_crowded, columns)
+        _require_exact(is_crowded, columns)
     return edges
 
 
@@ -80,17 +84,6 @@ def _fill(edges: np.ndarray, table: Table, rows: np.ndarray | None, features: np
     for alike in features[is_single], features[~is_single]:
         host.in_ranges(functools.partial(run, alike), len(alike), -(-_THREAD_CELLS // n_rows))
     return is_crowded
-
-
-def edges_of(ordered: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (features, bins) edges of sorted (features, rows), and which have more distinct values than bins."""
-    edges, is_crowded = quantiles(ordered, bins)
-    for index in np.flatnonzero(~is_crowded):
-        values, counts = tally(ordered[index])
-        edges[index], is_crowded[index] = choose(values, counts, bins), len(values) > bins
-    for index in np.flatnonzero(is_crowded):
-        edges[index] = snap(edges[index], ordered[index])
-    return edges, is_crowded
 
 
 @functools.partial(jax.jit, static_argnames="max_bins")
@@ -122,7 +115,7 @@ def _device_edges(X: jax.Array, live: jax.Array | None, max_bins: int) -> tuple[
     return lax.map(of_sample, jnp.arange(features))
 
 
-def require_exact(is_crowded: np.ndarray, columns: Schema) -> None:
+def _require_exact(is_crowded: np.ndarray, columns: Schema) -> None:
     if is_crowded.any():
         raise ValueError(
             f"max_bins=None gives every distinct value a bin, but column {labels(columns)[is_crowded.argmax()]!r} "

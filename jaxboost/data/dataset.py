@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import numbers
 from operator import attrgetter
 from typing import Any, Protocol, runtime_checkable
@@ -154,8 +153,7 @@ def _read(hosts: Hosts, source: tables.Source, categorical: Any, live: Any, like
 def _bin(hosts: Hosts, table: Any, columns: Schema, live: Any, max_bins: int | None, like: Any) -> tuple[Binned, Any]:
     if isinstance(like, Dataset):
         return bins.code(table, columns, like.edges, like.binned)
-    find_edges = bins.find_edges if hosts.count == 1 else functools.partial(pooled.pool_edges, hosts)
-    edges = find_edges(table, columns, live, max_bins)
+    edges = bins.find_edges(table, columns, live, max_bins, hosts)
     return bins.code(table, columns, edges if like is None else bins.unite(edges, *_splits(like)), hosts=hosts)
 
 

@@ -1,4 +1,4 @@
-"""Choosing a column's bin edges. Each function takes NumPy or JAX arrays, and gives the same answer for both.
+"""Choosing a column's bin edges. Each step takes NumPy or JAX arrays, and gives the same answer for both.
 
 Only integer arithmetic decides where an edge goes, so that no rounding can tell one device from another.
 """
@@ -7,6 +7,8 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+
+from jaxboost.data.float32 import snap
 
 _JITTER = np.uint32(0x9E3779B1)
 
@@ -27,6 +29,17 @@ def sample(rows: Any, size: int, xp: Any) -> Any:
     noise = index[1:] * _JITTER
     noise = (noise ^ noise >> 15) * _JITTER >> 2
     return (bounds[:-1] + noise % xp.maximum(xp.diff(bounds), 1)).astype(np.int32)
+
+
+def edges_of(ordered: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (features, bins) edges of sorted (features, rows), and which have more distinct values than bins."""
+    edges, is_crowded = quantiles(ordered, bins)
+    for index in np.flatnonzero(~is_crowded):
+        values, counts = tally(ordered[index])
+        edges[index], is_crowded[index] = choose(values, counts, bins), len(values) > bins
+    for index in np.flatnonzero(is_crowded):
+        edges[index] = snap(edges[index], ordered[index])
+    return edges, is_crowded
 
 
 def quantiles(values: Any, max_bins: int) -> tuple[Any, Any]:

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from jaxboost.config import MAX_BINS
-from jaxboost.data.bins import edges_of, require_exact
 from jaxboost.data.columns import in_order
-from jaxboost.data.edges import choose, sample, sample_size, tally
+from jaxboost.data.edges import choose, edges_of, tally
 from jaxboost.data.float32 import snap
 from jaxboost.data.hosts import Hosts
 from jaxboost.data.schema import Column, Schema, labels
 from jaxboost.data.table import Table
-from jaxboost.data.words import to_words
 
 _MOST_VALUES = 2 * (MAX_BINS + 1)  # in one process's tally: half of them are still more than any number of bins
 _FEATURES = 16  # in one message
@@ -42,24 +40,8 @@ def _merged(versions: tuple[Column, ...], label: str) -> Column:
     return dataclasses.replace(versions[0], categories=categories, origin=origin)
 
 
-def pool_edges(hosts: Hosts, table: Table, columns: Schema, live: np.ndarray | None, max_bins: int | None) -> Any:
-    """As `find_edges` on all the processes' rows, one after another. Each takes its own part of the one sample."""
-    rows = np.arange(table.n_rows) if live is None else np.flatnonzero(live)
-    counts = hosts.gather(len(rows))
-    edges = np.full((len(columns), min(max_bins or MAX_BINS, sum(counts))), np.inf)
-    features = np.flatnonzero([column.kind != "category" for column in columns])
-    size = sample_size(max_bins or MAX_BINS)
-    if size and size < sum(counts):
-        chosen = sample(sum(counts), size, np) - sum(counts[: hosts.index])
-        is_crowded = _fill(hosts, edges, table, rows[chosen[(chosen >= 0) & (chosen < len(rows))]], features)
-        features = features[~is_crowded[features]]
-    is_crowded = _fill(hosts, edges, table, None if live is None else rows, features)
-    if max_bins is None:
-        require_exact(is_crowded, columns)
-    return to_words(edges)
-
-
-def _fill(hosts: Hosts, edges: np.ndarray, table: Table, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
+def fill_edges(hosts: Hosts, edges: np.ndarray, table: Table, rows: Any, features: np.ndarray) -> np.ndarray:
+    """Set the edges of some features from each process's `rows`, and tell which have more distinct values than bins."""
     is_crowded = np.zeros(len(edges), bool)
     for first in range(0, len(features), _FEATURES):
         chunk = features[first : first + _FEATURES]
