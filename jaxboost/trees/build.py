@@ -14,6 +14,7 @@ from jaxboost.data.cells import canonical, is_null, kind_of
 from jaxboost.data.columns import in_order
 from jaxboost.data.schema import Column, Schema, labels, position
 from jaxboost.data.words import to_words
+from jaxboost.trees.levels import concatenate
 from jaxboost.trees.nodes import nodes, unpack_sets
 from jaxboost.trees.tree import Level, Tree
 
@@ -64,24 +65,12 @@ def stack(rounds: Iterable[Any], columns: Any = None) -> Tree:
     if columns is None and len({column.name is None for column in schema}) > 1:
         raise ValueError("The trees give features both by name and by position. Pass columns=[...] to tell the order.")
     schema = schema or (Column(),)  # a table has a column even if no tree looks at it
-    trees = [_conformed(tree, schema) for tree in trees]
-    depth = max(len(tree.levels) for tree in trees)
-    unused = _root(-1, 0.0, _word_count(schema), False, (~0, ~0), 0.0)
-    trees = [dataclasses.replace(tree, levels=tree.levels + (unused,) * (depth - len(tree.levels))) for tree in trees]
+    joined = concatenate(*(jax.tree.map(lambda array: array[None], _conformed(tree, schema)) for tree in trees))
     shape = (len(rounds), *sizes.pop())
-
-    def stacked(*arrays: np.ndarray) -> np.ndarray:
-        # Only `feature` and `children` are signed, and -1 is their mark for an unused slot.
-        size, dtype = max(map(len, arrays)), np.result_type(*{array.dtype for array in arrays})
-        padded = np.full((len(arrays), size, *arrays[0].shape[1:]), -1 if dtype.kind == "i" else 0, dtype)
-        for row, array in zip(padded, arrays, strict=True):
-            row[: len(array)] = array
-        return padded.reshape(shape + padded.shape[1:])
-
-    return jax.tree.map(stacked, *trees)
+    return jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), joined)
 
 
-def _root(feature: int, threshold: float, words: Any, missing_left: bool, children: Any, cover: float) -> Level:
+def _root(feature: int, threshold: float, words: int, missing_left: bool, children: Any, cover: float) -> Level:
     return Level(
         feature=np.array([feature], np.int32),
         threshold_words=to_words([threshold]),

@@ -101,9 +101,10 @@ def route_tree(tree: Tree, binned: Binned, edges: jax.Array) -> tuple[jax.Array,
     return ~node, fits
 
 
-def concatenate(first: Tree, second: Tree) -> Tree:
-    """Two stacks as one, padded to the greater depth and widths."""
-    depth, columns = max(len(first.levels), len(second.levels)), flagged(first.columns, second.fits_float32)
+def concatenate(*stacks: Tree) -> Tree:
+    """Stacks of trees on the same columns as one, padded to the greatest depth and widths."""
+    depth = max(len(trees.levels) for trees in stacks)
+    columns = flagged(stacks[0].columns, map(all, zip(*(trees.fits_float32 for trees in stacks), strict=True)))
 
     def deepened(trees: Tree) -> Tree:
         unused = jax.tree.map(lambda array: array[(slice(None),) * len(trees.shape) + (slice(0),)], trees.levels[0])
@@ -113,7 +114,11 @@ def concatenate(first: Tree, second: Tree) -> Tree:
         xp = np if all(isinstance(array, np.ndarray) for array in arrays) else jnp
         shape = np.max([array.shape for array in arrays], 0)
         unused = -1 if arrays[0].dtype.kind == "i" else 0  # only `feature` and `children` are signed
-        room = [[(0, 0), *((0, more) for more in (shape - array.shape)[1:])] for array in arrays]
-        return xp.concatenate([xp.pad(*pair, constant_values=unused) for pair in zip(arrays, room, strict=True)])
 
-    return jax.tree.map(join, deepened(first), deepened(second))
+        def padded(array: Any) -> Any:
+            room = [(0, 0), *((0, more) for more in (shape - array.shape)[1:].tolist())]
+            return xp.pad(array, room, constant_values=unused) if any(map(any, room)) else array
+
+        return xp.concatenate([padded(array) for array in arrays])
+
+    return jax.tree.map(join, *map(deepened, stacks))
