@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxboost.boosting.predict import leaf_indices, raw_scores
 from jaxboost.boosting.status import raise_for
-from jaxboost.data.schema import Schema
+from jaxboost.data.schema import Schema, Summarized
 from jaxboost.losses.links import NAMES, apply_link
 from jaxboost.trees.build import stack
 from jaxboost.trees.nodes import Nodes, check_shapes, nodes
@@ -87,9 +87,9 @@ class Model:
         model.nodes()
         return model
 
-    @property
+    @functools.cached_property
     def columns(self) -> Schema:
-        return self.trees.columns
+        return Summarized(self.trees.columns)
 
     @property
     def intercept(self) -> Any:

@@ -1,11 +1,10 @@
 """One column of any library, reduced to a NumPy array and what its entries mean."""
 
-import dataclasses
 import datetime
 import decimal
 import numbers
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,8 +12,7 @@ _MICROSECOND = datetime.timedelta(microseconds=1)
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
-@dataclasses.dataclass(frozen=True)
-class Cells:
+class Cells(NamedTuple):
     """A column as the user gave it.
 
     Attributes:

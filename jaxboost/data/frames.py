@@ -15,8 +15,7 @@ _FEW_ROWS = 64  # so few are quicker to list than to index
 def open_frame(X: Any) -> tuple[list, int, Callable[[int], Cells]] | None:
     """The names, the number of rows and a reader of columns by position, or None if X is no frame."""
     if nw.dependencies.is_pandas_dataframe(X):  # narwhals refuses repeated names, even of columns that nobody reads
-        names = X.columns.tolist()
-        return names, len(X), lambda index: _pandas_cells(X[names[index]] if X.columns.is_unique else X.iloc[:, index])
+        return X.columns.tolist(), len(X), _pandas_reader(X)
     try:
         frame = nw.from_native(X, pass_through=True)
     except DuplicateError as error:
@@ -53,6 +52,17 @@ def _series_cells(series: nw.Series) -> Cells:
         # Left to itself, a library shows nulls by turning integers into floats, which merges large ones.
         return from_array(series.fill_null(False if dtype == nw.Boolean else 0).to_numpy(), series.is_null().to_numpy())
     return from_levels(*factorize(series.to_list()))
+
+
+def _pandas_reader(X: Any) -> Callable[[int], Cells]:
+    if len(X) <= _FEW_ROWS:
+        dtypes = X.dtypes.tolist()
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            # Making a Series of each column would be most of the work. As objects, numbers keep their exact values.
+            columns = X.to_numpy(object).T
+            return lambda index: Cells("number", columns[index].astype(dtypes[index]))
+    names, is_unique = X.columns.tolist(), X.columns.is_unique
+    return lambda index: _pandas_cells(X[names[index]] if is_unique else X.iloc[:, index])
 
 
 def _pandas_cells(series: Any) -> Cells:

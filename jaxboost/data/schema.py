@@ -1,6 +1,7 @@
 """What a model remembers about the columns it was trained on."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal
 
@@ -27,6 +28,15 @@ class Column:
 
 
 Schema = tuple[Column, ...]
+
+
+class Summarized(tuple[Column, ...]):
+    """A `Schema` that keeps what reading a table needs to know of it, since a model reads one for each prediction."""
+
+    @functools.cached_property
+    def recoded(self) -> list[int]:
+        """The features whose numbers trees do not see as they are."""
+        return [feature for feature, column in enumerate(self) if column.origin or column.kind != "number"]
 
 
 def float32_flags(columns: Schema) -> tuple[bool, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxboost.data.cells import Cells, from_array, is_numeric
 from jaxboost.data.columns import encode, is_large, learn_column
 from jaxboost.data.device import as_jax, on_device, read_device
-from jaxboost.data.schema import Column, Schema, position
+from jaxboost.data.schema import Column, Schema, Summarized, position
 from jaxboost.data.table import Columns, Dense, Sparse, Table, require_shape
 
 __all__ = ["Source", "Table", "declared", "on_device", "read", "read_device"]
@@ -28,8 +28,7 @@ def read(X: Any, columns: Schema) -> Table:
 
 
 def _recoded(columns: Schema) -> list[int]:
-    """The features whose numbers trees do not see as they are."""
-    return [feature for feature, column in enumerate(columns) if column.origin or column.kind != "number"]
+    return (columns if isinstance(columns, Summarized) else Summarized(columns)).recoded
 
 
 def declared(categorical: Any, names: list) -> set[int]:
@@ -59,7 +58,7 @@ class Source:
 
     def __init__(self, X: Any) -> None:
         names, self.n_rows, self._column = self._open_named(X) or self._open_matrix(X)
-        self.names = [name if name is None or type(name) is str else _plain_name(name) for name in names]
+        self.names = [name if name is None or type(name) in (str, int) else _plain_name(name) for name in names]
 
     def _open_named(self, X: Any) -> tuple[list, int, Callable[[int], Cells]] | None:
         if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
@@ -132,7 +131,7 @@ class Source:
         # Names are compared as text, since polars and Arrow turn pandas' whole numbers into that.
         wanted = [str(column.name) for column in columns]
         index = {str(name): index for index, name in enumerate(self.names)}
-        if missing := [column.name for column in columns if str(column.name) not in index]:
+        if missing := [column.name for column, name in zip(columns, wanted, strict=True) if name not in index]:
             more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
             raise ValueError(f"X is missing the training columns {missing[:10]}{more}. It has {self.names[:10]}.")
         if len(index) < len(self.names):

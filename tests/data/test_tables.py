@@ -77,6 +77,13 @@ def test_large_integers_stay_distinct_beside_nulls(library):
     np.testing.assert_array_equal(seen(frame, dataset(frame, np.zeros(3)).columns)[:, 0], [1, NAN, 0])
 
 
+def test_a_few_rows_are_read_as_many_are():
+    frame = pd.DataFrame({"id": 2**60 + np.arange(90), "x": np.float32(0.1), "y": 0.1, "flag": True})
+    columns = learn(frame)
+    for rows in slice(0), slice(1, 2), slice(3):
+        np.testing.assert_array_equal(seen(frame[rows], columns), seen(frame, columns)[rows], strict=True)
+
+
 def test_times_match_across_units():
     columns = learn(pd.DataFrame({"at": np.array([2 * 10**18 + 1, 2 * 10**18 + 2], "M8[ns]")}))
     np.testing.assert_array_equal(seen({"at": np.array([2 * 10**9], "M8[s]")}, columns), [[-1]])
