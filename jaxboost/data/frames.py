@@ -10,6 +10,7 @@ from narwhals.exceptions import DuplicateError
 from jaxboost.data.cells import Cells, factorize, from_array, from_levels
 
 _FEW_ROWS = 64  # so few are quicker to list than to index
+_FEW_COLUMNS = 8  # so few are quicker to fetch one by one than to select
 
 
 def open_frame(X: Any) -> tuple[list, int, Callable[[int], Cells]] | None:
@@ -55,14 +56,19 @@ def _series_cells(series: nw.Series) -> Cells:
 
 
 def _pandas_reader(X: Any) -> Callable[[int], Cells]:
-    if len(X) <= _FEW_ROWS:
-        dtypes = X.dtypes.tolist()
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-            # Making a Series of each column would be most of the work. As objects, numbers keep their exact values.
-            columns = X.to_numpy(object).T
-            return lambda index: Cells("number", columns[index].astype(dtypes[index]))
     names, is_unique = X.columns.tolist(), X.columns.is_unique
-    return lambda index: _pandas_cells(X[names[index]] if is_unique else X.iloc[:, index])
+    numbers = _pandas_numbers(X) if len(X) <= _FEW_ROWS else {}
+    return lambda index: numbers.get(index) or _pandas_cells(X[names[index]] if is_unique else X.iloc[:, index])
+
+
+def _pandas_numbers(X: Any) -> dict[int, Cells]:
+    """The columns of NumPy numbers, all at once: for a few rows, making a Series of each is most of the work."""
+    dtypes = X.dtypes.tolist()
+    plain = [index for index, dtype in enumerate(dtypes) if isinstance(dtype, np.dtype) and dtype.kind in "biuf"]
+    if len(plain) < min(len(dtypes), _FEW_COLUMNS):
+        return {}
+    exact = (X if len(plain) == len(dtypes) else X.take(plain, axis=1)).to_numpy(object).T
+    return {index: Cells("number", column.astype(dtypes[index])) for index, column in zip(plain, exact, strict=True)}
 
 
 def _pandas_cells(series: Any) -> Cells:

@@ -78,10 +78,11 @@ def test_large_integers_stay_distinct_beside_nulls(library):
 
 
 def test_a_few_rows_are_read_as_many_are():
-    frame = pd.DataFrame({"id": 2**60 + np.arange(90), "x": np.float32(0.1), "y": 0.1, "flag": True})
-    columns = learn(frame)
-    for rows in slice(0), slice(1, 2), slice(3):
-        np.testing.assert_array_equal(seen(frame[rows], columns), seen(frame, columns)[rows], strict=True)
+    numbers = pd.DataFrame({"id": 2**60 + np.arange(90), "x": np.float32(0.1), "y": 0.1, "flag": True})
+    for frame in numbers, pd.concat([numbers.assign(text="a"), numbers.add_prefix("more ")], axis=1):
+        columns = learn(frame)
+        for rows in slice(0), slice(1, 2), slice(3):
+            np.testing.assert_array_equal(seen(frame[rows], columns), seen(frame, columns)[rows], strict=True)
 
 
 def test_times_match_across_units():
