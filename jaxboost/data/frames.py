@@ -10,13 +10,13 @@ from narwhals.exceptions import DuplicateError
 from jaxboost.data.cells import Cells, factorize, from_array, from_levels
 
 _FEW_ROWS = 64  # so few are quicker to list than to index
+_FEW_COLUMNS = 8  # so few are quicker to fetch one by one than to select
 
 
 def open_frame(X: Any) -> tuple[list, int, Callable[[int], Cells]] | None:
     """The names, the number of rows and a reader of columns by position, or None if X is no frame."""
     if nw.dependencies.is_pandas_dataframe(X):  # narwhals refuses repeated names, even of columns that nobody reads
-        names = X.columns.tolist()
-        return names, len(X), lambda index: _pandas_cells(X[names[index]] if X.columns.is_unique else X.iloc[:, index])
+        return X.columns.tolist(), len(X), _pandas_reader(X)
     try:
         frame = nw.from_native(X, pass_through=True)
     except DuplicateError as error:
@@ -53,6 +53,22 @@ def _series_cells(series: nw.Series) -> Cells:
         # Left to itself, a library shows nulls by turning integers into floats, which merges large ones.
         return from_array(series.fill_null(False if dtype == nw.Boolean else 0).to_numpy(), series.is_null().to_numpy())
     return from_levels(*factorize(series.to_list()))
+
+
+def _pandas_reader(X: Any) -> Callable[[int], Cells]:
+    names, is_unique = X.columns.tolist(), X.columns.is_unique
+    numbers = _pandas_numbers(X) if len(X) <= _FEW_ROWS else {}
+    return lambda index: numbers.get(index) or _pandas_cells(X[names[index]] if is_unique else X.iloc[:, index])
+
+
+def _pandas_numbers(X: Any) -> dict[int, Cells]:
+    """The columns of NumPy numbers, all at once: for a few rows, making a Series of each is most of the work."""
+    dtypes = X.dtypes.tolist()
+    plain = [index for index, dtype in enumerate(dtypes) if isinstance(dtype, np.dtype) and dtype.kind in "biuf"]
+    if len(plain) < min(len(dtypes), _FEW_COLUMNS):
+        return {}
+    exact = (X if len(plain) == len(dtypes) else X.take(plain, axis=1)).to_numpy(object).T
+    return {index: Cells("number", column.astype(dtypes[index])) for index, column in zip(plain, exact, strict=True)}
 
 
 def _pandas_cells(series: Any) -> Cells:

@@ -15,6 +15,7 @@ from jaxboost.data.schema import Column, labels, position
 from jaxboost.explain import summaries
 from jaxboost.losses import Loss, as_loss, derivatives
 from jaxboost.trees.nodes import Nodes
+from jaxboost.trees.rules import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -108,7 +109,7 @@ def _tree_layout(nodes: Nodes, root: int, max_depth: int) -> dict[int, float]:
 def _node_text(nodes: Nodes, node: int) -> str:
     if nodes.feature[node] >= 0:
         name = _short(labels(nodes.columns)[nodes.feature[node]])
-        return f"{name}\n{_short(summaries.condition(nodes, node, most_categories=3), 36)}"
+        return f"{name}\n{_short(summaries.brief_condition(nodes, node, most_categories=3), 36)}"
     values = ", ".join(f"{value:.4g}" for value in nodes.values[node])
     return f"{_short(values, 36)}\ncover {nodes.cover[node]:.6g}"
 
@@ -125,7 +126,7 @@ def partial_dependence(
     column, name = model.columns[index], labels(model.columns)[index]
     table = tables.read(X, model.columns)
     chosen = np.sort(np.random.default_rng(0).choice(table.n_rows, min(table.n_rows, _BACKGROUND_ROWS), replace=False))
-    rows = np.stack(list(table.take(chosen, np.arange(len(model.columns)))), 1, dtype=np.float64)
+    rows = table.take(chosen, np.arange(len(model.columns))).T.astype(np.float64, order="C")
     grid = _grid(rows[:, index], column)
     if not len(grid):
         raise ValueError(f"Column {name!r} has no known, finite value in the rows taken from X. Pass rows that do.")
@@ -237,5 +238,5 @@ def _axes(ax: "Axes | None", **figure: Any) -> "Axes":
 
 def _short(text: str, most: int = 30) -> str:
     """One line of printable characters."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text[: most + 1])
+    text = printable(text[: most + 1])
     return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,6 +1,5 @@
 """A tree as the grower leaves it: `Splits` stacked over depth at one width. From there to a `Tree`, and to rows."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -8,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.data.schema import Schema
+from jaxboost.data.schema import Schema, flagged
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import Splits
-from jaxboost.kernels.xla.growth import in_set
+from jaxboost.kernels.xla.growth import goes_left
 from jaxboost.trees.tree import Level, Tree
 
 
@@ -96,27 +95,30 @@ def route_tree(tree: Tree, binned: Binned, edges: jax.Array) -> tuple[jax.Array,
         is_edge = (edges[level.feature] == level.threshold_words[:, None]).all(-1)
         fits &= (is_edge.any(1) | is_category[level.feature] | (level.feature < 0)).all()
         code = binned.by_column[level.feature[node], row].astype(np.int32)
-        left = code <= is_edge.argmax(1)[node] + 1
-        if level.categories.shape[1]:
-            left = jnp.where(is_category[level.feature[node]], in_set(level.categories, node, code - 1), left)
-        left = jnp.where(code == 0, level.missing_left[node], left)
+        last_left = jnp.where(is_category[level.feature], -1, is_edge.argmax(1) + 1)
+        left = goes_left(code, node, last_left, level.categories, level.missing_left)
         node = jnp.where(node < 0, node, level.children[node, 1 - left.astype(np.int32)])
     return ~node, fits
 
 
-def concatenate(first: Tree, second: Tree) -> Tree:
-    """Two stacks as one, padded to the greater depth and widths."""
-    depth = max(len(first.levels), len(second.levels))
+def concatenate(*stacks: Tree) -> Tree:
+    """Stacks of trees on the same columns as one, padded to the greatest depth and widths."""
+    depth = max(len(trees.levels) for trees in stacks)
+    columns = flagged(stacks[0].columns, map(all, zip(*(trees.fits_float32 for trees in stacks), strict=True)))
 
     def deepened(trees: Tree) -> Tree:
         unused = jax.tree.map(lambda array: array[(slice(None),) * len(trees.shape) + (slice(0),)], trees.levels[0])
-        return dataclasses.replace(trees, levels=trees.levels + (unused,) * (depth - len(trees.levels)))
+        return Tree(trees.levels + (unused,) * (depth - len(trees.levels)), trees.values, trees.cover, columns)
 
     def join(*arrays: Any) -> Any:
         xp = np if all(isinstance(array, np.ndarray) for array in arrays) else jnp
         shape = np.max([array.shape for array in arrays], 0)
         unused = -1 if arrays[0].dtype.kind == "i" else 0  # only `feature` and `children` are signed
-        room = [[(0, 0), *((0, more) for more in (shape - array.shape)[1:])] for array in arrays]
-        return xp.concatenate([xp.pad(*pair, constant_values=unused) for pair in zip(arrays, room, strict=True)])
 
-    return jax.tree.map(join, deepened(first), deepened(second))
+        def padded(array: Any) -> Any:
+            room = [(0, 0), *((0, more) for more in (shape - array.shape)[1:].tolist())]
+            return xp.pad(array, room, constant_values=unused) if any(map(any, room)) else array
+
+        return xp.concatenate([padded(array) for array in arrays])
+
+    return jax.tree.map(join, *map(deepened, stacks))
