@@ -1,6 +1,7 @@
 """The three ways to give a loss: a function, a `Loss`, or the name of a built-in."""
 
 import dataclasses
+import difflib
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +15,15 @@ BUILT_INS: dict[str, Callable[..., Loss]] = {
     for name, function in inspect.getmembers(family, inspect.isfunction)
     if function.__module__ == family.__name__ and not name.startswith("_")
 }
+# Other libraries' names whose spelling is far from ours, or closest to the wrong one.
+_KNOWN_AS = {
+    "squared": ("mse", "rmse", "l2", "regression", "squarederror", "squared_error"),
+    "absolute": ("mae", "l1", "regression_l1"),
+    "logistic": ("binary", "logloss", "log_loss", "cross_entropy"),
+    "softmax": ("multiclass", "softprob"),
+    "lambdarank": ("ndcg", "map"),
+    "quantile": ("pinball",),
+}
 
 
 def built_in(loss: Any) -> Callable[..., Loss] | None:
@@ -21,8 +31,14 @@ def built_in(loss: Any) -> Callable[..., Loss] | None:
     if not isinstance(loss, str):
         return loss if any(loss is function for function in BUILT_INS.values()) else None
     if loss not in BUILT_INS:
-        raise ValueError(f"There is no built-in loss named {loss!r}. There are: {', '.join(sorted(BUILT_INS))}.")
+        raise ValueError(f"There is no built-in loss named {loss!r}. {_suggestion(loss)}")
     return BUILT_INS[loss]
+
+
+def _suggestion(name: str) -> str:
+    ours = {own: own for own in BUILT_INS} | {other: own for own, others in _KNOWN_AS.items() for other in others}
+    close = difflib.get_close_matches(name.lower().rpartition(":")[2], ours, 1, 0.7)  # XGBoost's are "task:loss"
+    return f"Did you mean {ours[close[0]]!r}?" if close else f"There are: {', '.join(sorted(BUILT_INS))}."
 
 
 def is_built_in(loss: Loss) -> bool:

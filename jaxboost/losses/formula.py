@@ -74,18 +74,23 @@ def _evaluate(jaxpr: Any, constants: list[Any], *flat: Any) -> jax.Array:
     return jnp.asarray(jax.core.eval_jaxpr(jaxpr, constants[:given], *constants[given:], *flat)[0])
 
 
-def wanted_names(fn: Callable, positional: int, offered: Mapping[str, Any]) -> tuple[str, ...]:
+def taken_names(fn: Callable, positional: int, offered: Mapping[str, Any]) -> tuple[str, ...]:
     """The offered names that `fn` takes after its positional arguments."""
-    signature = inspect.signature(fn)
-    parameters = list(signature.parameters.values())
+    parameters = list(inspect.signature(fn).parameters.values())
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-    names = tuple(sorted(name for name in offered if takes_all or name in [p.name for p in parameters[positional:]]))
+    return tuple(sorted(name for name in offered if takes_all or name in [p.name for p in parameters[positional:]]))
+
+
+def wanted_names(fn: Callable, positional: int, offered: Mapping[str, Any]) -> tuple[str, ...]:
+    """`taken_names`, once it is known that `fn` needs no others."""
+    names = taken_names(fn, positional, offered)
     try:
-        signature.bind(*[None] * positional, **dict.fromkeys(names))
+        inspect.signature(fn).bind(*[None] * positional, **dict.fromkeys(names))
     except TypeError as error:
         raise TypeError(
             f"The loss cannot be called as fn(raw, y, **named): {error}. Give constants as Loss(fn, params={{...}}) "
-            f"and per-row columns as dataset(..., extra={{...}}). The names on offer are {sorted(offered)}."
+            "and per-row columns as dataset(..., extra={...}); in an estimator, as loss_params={...} and "
+            f"fit(..., extra={{...}}). The names on offer are {sorted(offered)}."
         ) from None
     return names
 
@@ -108,12 +113,10 @@ def _fingerprint(part: Any) -> Hashable:
 
         steps = tuple((s.primitive.name, atoms(s.invars), _fingerprint(_settings(s))) for s in jaxpr.eqns)
         return tuple(var.aval for var in made), steps, atoms(jaxpr.outvars)
+    if isinstance(part, jax.core.Tracer):
+        return object()
     if isinstance(part, np.ndarray | jax.Array):
-        return (
-            (part.shape, part.dtype.str, np.asarray(part).tobytes())
-            if not isinstance(part, jax.core.Tracer)
-            else object()
-        )
+        return part.shape, part.dtype.str, np.asarray(part).tobytes()
     if isinstance(part, tuple | list):
         return tuple(map(_fingerprint, part))
     return part if isinstance(part, Hashable) else repr(part)

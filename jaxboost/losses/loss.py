@@ -75,9 +75,13 @@ class Loss:
 def between(low: float, high: float = np.inf, **params: Any) -> dict[str, Any]:
     """The parameters of a built-in, once those that are not traced are known to lie strictly between the bounds."""
     for name, value in params.items():
-        if not isinstance(value, jax.core.Tracer) and not np.all(
-            (low < np.asarray(value)) & (np.asarray(value) < high)
-        ):
+        if isinstance(value, jax.core.Tracer):
+            continue
+        # An array may be a batch for `jax.vmap`, but a list would reach the formula as a list.
+        if isinstance(value, list | tuple) or (array := np.asarray(value)).dtype.kind in "OSU":
+            hint = " For several quantiles, use jaxboost.losses.quantiles(levels)." if name == "alpha" else ""
+            raise TypeError(f"{name} must be one number, but is {value!r}.{hint}")
+        if not np.all((low < array) & (array < high)):
             raise ValueError(f"{name} must be above {low} and below {high}, but is {value!r}.")
     return params
 

@@ -36,6 +36,10 @@ def test_parameters_are_a_built_ins_arguments_or_join_those_of_a_loss():
     ("make", "error", "message"),
     [
         (lambda: as_loss("mse"), ValueError, "no built-in loss named 'mse'.*squared"),
+        (lambda: as_loss("count:poisson"), ValueError, "mean 'poisson'"),
+        (lambda: as_loss("reg:squarederror"), ValueError, "mean 'squared'"),
+        (lambda: as_loss("zzz"), ValueError, "There are: absolute"),
+        (lambda: as_loss("quantile", {"alpha": [0.1, 0.9]}), TypeError, r"one number.*quantiles\(levels\)"),
         (lambda: as_loss("softmax"), TypeError, r"softmax\(n_classes\)"),
         (lambda: as_loss("huber", {"alpha": 1}), TypeError, r"huber\(delta\)"),
         (lambda: as_loss(lambda y_true, y_pred: 0), TypeError, "prediction comes first"),
