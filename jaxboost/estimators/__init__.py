@@ -4,5 +4,6 @@ from jaxboost.estimators.classifier import JaxBoostClassifier
 from jaxboost.estimators.distribution import JaxBoostDistributionRegressor
 from jaxboost.estimators.ranker import JaxBoostRanker
 from jaxboost.estimators.regressor import JaxBoostRegressor
+from jaxboost.estimators.scoring import neg_loss
 
-__all__ = ["JaxBoostClassifier", "JaxBoostDistributionRegressor", "JaxBoostRanker", "JaxBoostRegressor"]
+__all__ = ["JaxBoostClassifier", "JaxBoostDistributionRegressor", "JaxBoostRanker", "JaxBoostRegressor", "neg_loss"]

@@ -1,22 +1,26 @@
 """What every estimator shares: its parameters, and the way from scikit-learn's arguments to `jaxboost.fit`."""
 
 import dataclasses
+import inspect
 import numbers
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from jaxboost.boosting.fit import fit
+from jaxboost.boosting.fit import fit, init
 from jaxboost.boosting.model import Model
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, dataset
-from jaxboost.estimators.targets import as_is
+from jaxboost.estimators.foreign import explains_foreign, refuse_foreign
 from jaxboost.explain import importances
 from jaxboost.losses.catalog import as_loss
+from jaxboost.losses.formula import taken_names
 from jaxboost.losses.loss import Loss
 
 _CONFIG = {field.name: (field.type, field.default) for field in dataclasses.fields(Config)}
@@ -44,6 +48,16 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
     # Routed columns can only be meant for this estimator, except `groups`, which is most often the splitter's.
     __metadata_request__fit: ClassVar = {"offset": True, "extra": True, "groups": False}
 
+    def __new__(cls, *_: Any, **settings: Any) -> Self:
+        # `__init__` cannot give the hints: scikit-learn reads the parameters from its signature.
+        refuse_foreign(settings.keys() - inspect.signature(cls.__init__).parameters.keys())
+        return super().__new__(cls)
+
+    def set_params(self, **params: Any) -> Self:
+        refuse_foreign(params.keys() - vars(self).keys(), ValueError)
+        return super().set_params(**params)
+
+    @explains_foreign
     def fit(
         self,
         X: Any,
@@ -80,17 +94,36 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
                 f"init_model must be a Model, as an estimator's model_ is, not {type(init_model).__name__}."
             )
         config = self._config()
-        loss, encode = self._task(y, sample_weight)
-        train = self._dataset(X, *encode(y, sample_weight), offset=offset, extra=extra, groups=groups, like=init_model)
-        valid = (
-            None if X_val is None else self._dataset(X_val, *encode(y_val, sample_weight_val), **held_out, like=train)
-        )
+        y = self._learn_targets(y, sample_weight)
+        loss = self._loss_for(y)
+        train = self._dataset(X, y, sample_weight, offset=offset, extra=extra, groups=groups, like=init_model)
+        valid = None
+        if X_val is not None:
+            valid = self._dataset(X_val, self._encoded(y_val), sample_weight_val, **held_out, like=train)
+        self._check_loss(loss, train)
+        self._fitted_with = {"offset": offset is not None, "extra": _takes_any(loss, train.extra)}
+        if train.extra and not self._fitted_with["extra"]:
+            warnings.warn(
+                f"The loss takes none of the extra columns {list(train.extra)}, so they have no effect. A column "
+                "reaches the loss's argument of the same name. For an exposure, pass offset=np.log(exposure).",
+                stacklevel=3,
+            )
         self.model_ = fit(loss, train, config, valid=valid, init_model=init_model, callback=callback, progress=False)
         return self
 
-    def _task(self, y: Any, weight: Any) -> tuple[Loss, Callable[[Any, Any], tuple[Any, Any]]]:
-        """The loss for these training targets, and a function from any targets and weights to those that it sees."""
-        return as_loss(self.loss, self.loss_params), as_is
+    def _learn_targets(self, y: Any, weight: Any) -> Any:
+        """Keep what must be known of the training targets, and return them as the loss sees them."""
+        return y
+
+    def _encoded(self, y: Any) -> Any:
+        """Targets other than those of training, as the loss sees them."""
+        return y
+
+    def _loss_for(self, y: Any) -> Loss:
+        return as_loss(self.loss, self.loss_params)
+
+    def _check_loss(self, loss: Loss, train: Dataset) -> None:
+        """Refuse a loss that `jaxboost.fit` would take, but that does not suit this estimator."""
 
     def _config(self) -> Config:
         settings = {name: getattr(self, name) for name in _CONFIG}
@@ -120,6 +153,24 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {features} features as input."
             )
         return self.model_
+
+    def _mean_loss(self, X: Any, y: Any, weight: Any, offset: Any, **named: Any) -> float:
+        """The loss that these rows would have as a validation set."""
+        raw = self._model_for(X).predict_raw(X, offset=offset)
+        data = self._dataset(X, self._encoded(y), weight, offset=raw, like=self.model_, **named)
+        with jax.enable_x64(True):  # `init` does not change precision by itself, as `fit` does
+            return float(init(self._loss_for(data.y), data, Config(intercept=0, backend=self.backend)).losses["train"])
+
+    def _warn_if_left_out(self, **columns: Any) -> None:
+        """A search passes these to `fit` but, without routing, not to the scorer. It would pick the wrong model."""
+        check_is_fitted(self)
+        for name, column in columns.items():
+            if column is None and self._fitted_with[name]:
+                warnings.warn(
+                    f"The model was fitted with {name}= but is scored without it, so the score misleads. Pass {name}=. "
+                    "In a search or cross-validation, call sklearn.set_config(enable_metadata_routing=True) first.",
+                    stacklevel=3,
+                )
 
     def apply(self, X: Any) -> np.ndarray:
         """The leaf that each row reaches: (rows, rounds), or (rows, rounds, outputs) with a tree per output."""
@@ -156,3 +207,8 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
+
+
+def _takes_any(loss: Loss, columns: Mapping[str, Any]) -> bool:
+    functions = (loss.fn, 2), (loss.curvature, 2), (loss.domain and loss.domain.holds, 1)
+    return bool(columns) and any(taken_names(fn, positional, columns) for fn, positional in functions if fn)

@@ -1,7 +1,6 @@
 """Binary, multiclass and multi-label classification."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,8 +11,10 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from jaxboost import losses
+from jaxboost.data.dataset import Dataset
 from jaxboost.data.rows import checked_weight
 from jaxboost.estimators.base import JaxBoostEstimator
+from jaxboost.estimators.binary_check import check_binary_loss
 from jaxboost.estimators.targets import class_numbers, find_classes, for_columns, is_bare, label_array
 from jaxboost.losses.catalog import as_loss, is_built_in
 from jaxboost.losses.links import apply_link
@@ -40,32 +41,39 @@ class JaxBoostClassifier(ClassifierMixin, JaxBoostEstimator):
     __metadata_request__decision_function: ClassVar = {"offset": True}
     __metadata_request__score: ClassVar = {"offset": True}
 
-    def _task(self, y: Any, weight: Any) -> tuple[Loss, Callable]:
+    def _learn_targets(self, y: Any, weight: Any) -> np.ndarray:
         labels = label_array(y)
         self._indicator_dtype = labels.dtype if labels.ndim == 2 else None
         if labels.ndim == 2:
             if self.class_weight is not None:
                 raise ValueError("class_weight does not apply to a multi-label target. Weigh labels in the loss.")
             self.classes_ = np.arange(labels.shape[1])
-            loss = for_columns("logistic" if self.loss is None else self.loss, self.loss_params, labels.shape[1])
-            return self._linked(loss, "sigmoid"), lambda y, weight: (label_array(y), weight)
+            return labels
         self.classes_, numbers = find_classes(labels)
         if len(self.classes_) == 1:
             raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}. A classifier needs two or more.")
-        by_class = self.class_weight and compute_class_weight(
+        self._class_weights = self.class_weight and compute_class_weight(
             self.class_weight, classes=self.classes_, y=labels, sample_weight=checked_weight(weight, len(labels))
         )
+        return numbers
 
-        def encode(given: Any, weight: Any) -> tuple[Any, Any]:
-            index = numbers if given is y else class_numbers(label_array(given), self.classes_)
-            if not self.class_weight:
-                return index, weight
-            return index, by_class[index] * (1 if weight is None else checked_weight(weight, len(index)))
+    def _encoded(self, y: Any) -> np.ndarray:
+        labels = label_array(y)
+        return class_numbers(labels, self.classes_) if self._indicator_dtype is None else labels
 
-        return self._loss_of_classes(), encode
+    def _dataset(self, X: Any, y: Any, weight: Any = None, **named: Any) -> Dataset:
+        if self.class_weight:
+            weight = self._class_weights[y] * (1 if weight is None else checked_weight(weight, len(y)))
+        return super()._dataset(X, y, weight, **named)
 
-    def _loss_of_classes(self) -> Loss:
+    def _check_loss(self, loss: Loss, train: Dataset) -> None:
+        check_binary_loss(loss, train.extra)
+
+    def _loss_for(self, y: Any) -> Loss:
         count = max(len(self.classes_), 2)  # an empty y is left for `dataset` to refuse
+        if self._indicator_dtype is not None:
+            given = "logistic" if self.loss is None else self.loss
+            return self._linked(for_columns(given, self.loss_params, count), "sigmoid")
         given = ("softmax" if count > 2 else "logistic") if self.loss is None else self.loss
         loss = as_loss(given, self.loss_params, n_classes=count)
         if loss.fn is losses.ordinal(2).fn and self.classes_.dtype.kind not in "biuf":
@@ -116,6 +124,7 @@ class JaxBoostClassifier(ClassifierMixin, JaxBoostEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy of the predictions."""
+        self._warn_if_left_out(offset=offset)
         return accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Tags:

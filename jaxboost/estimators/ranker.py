@@ -10,8 +10,7 @@ from jaxboost.data.cells import factorize
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.rows import checked_scores
 from jaxboost.estimators.base import JaxBoostEstimator
-from jaxboost.estimators.targets import as_is, is_bare
-from jaxboost.losses.catalog import as_loss
+from jaxboost.estimators.targets import is_bare
 from jaxboost.losses.loss import Loss
 
 
@@ -32,9 +31,9 @@ class JaxBoostRanker(JaxBoostEstimator):
     __metadata_request__predict: ClassVar = {"offset": True}
     __metadata_request__score: ClassVar = {"groups": True, "offset": True}
 
-    def _task(self, y: Any, weight: Any) -> tuple[Loss, Any]:
-        loss = as_loss(self.loss, self.loss_params)
-        return dataclasses.replace(loss, over="group") if is_bare(self.loss) else loss, as_is
+    def _loss_for(self, y: Any) -> Loss:
+        loss = super()._loss_for(y)
+        return dataclasses.replace(loss, over="group") if is_bare(self.loss) else loss
 
     def _dataset(self, X: Any, y: Any, weight: Any = None, **named: Any) -> Dataset:
         _require(named["groups"], "groups_val" if isinstance(named["like"], Dataset) else "groups")
@@ -47,7 +46,8 @@ class JaxBoostRanker(JaxBoostEstimator):
     def score(self, X: Any, y: Any, *, groups: Any = None, offset: Any = None) -> float:
         """The mean NDCG of the groups that have a relevant row, at `loss_params["k"]` if that is set."""
         _require(groups, "groups")
-        scores, params = self.predict(X, offset=offset), as_loss(self.loss, self.loss_params).params or {}
+        self._warn_if_left_out(offset=offset)
+        scores, params = self.predict(X, offset=offset), self._loss_for(y).params or {}
         relevance = np.asarray(checked_scores(y, "y", len(scores), None), float).reshape(len(scores))
         if relevance.min() < 0 or not relevance.any():
             raise ValueError("NDCG needs a relevance y of 0 or more in every row, and above 0 in some.")

@@ -83,5 +83,5 @@ def class_numbers(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     found, index = find_classes(labels)
     number = {label: position for position, label in enumerate(classes.tolist())}
     if unseen := [label for label in found.tolist() if label not in number]:
-        raise ValueError(f"y_val has the label {unseen[0]!r}, which is not among those of y: {list(number)[:10]}.")
+        raise ValueError(f"The held-out label {unseen[0]!r} is not among the training labels: {list(number)[:10]}.")
     return np.array([number[label] for label in found.tolist()], int)[index]

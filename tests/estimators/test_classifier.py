@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -6,6 +7,7 @@ import pytest
 from scipy import special
 
 import jaxboost as jb
+from jaxboost.estimators.binary_check import check_binary_loss
 from tests.common import log_loss, table
 
 X, Y = table()
@@ -58,7 +60,7 @@ def test_validation_labels_are_numbered_and_weighed_as_training_labels():
     np.testing.assert_allclose(history["valid"], history["train"], 1e-5)
     history = fitted.fit(X, y, X_val=X[rows], y_val=y[rows]).model_.history
     assert history["valid"][-1] == pytest.approx(-np.log(fitted.predict_proba(X[rows])[:, 1]).mean(), 1e-5)
-    with pytest.raises(ValueError, match="y_val has the label 'c'"):
+    with pytest.raises(ValueError, match="held-out label 'c'"):
         fitted.fit(X, y, X_val=X[:2], y_val=["a", "c"])
 
 
@@ -105,8 +107,37 @@ def test_several_labels_have_a_probability_each():
         ({"loss": "focal"}, [0, 1, 2, 1], "3 classes"),
         ({"loss": jb.losses.softmax(4)}, [0, 1, 2, 1], "3 classes"),
         ({"loss": "ordinal"}, ["low", "mid", "high", "low"], "Use numbers"),
+        ({"loss": lambda p, y: -(y * jnp.log(p) + (1 - y) * jnp.log(1 - p))}, [0, 1, 0, 1], "as a probability"),
+        ({"loss": lambda p, y: -jnp.log(jnp.clip(jnp.where(y, p, 1 - p), 1e-7, 1))}, [0, 1, 0, 1], "as a probability"),
+        ({"loss": lambda p, y: (p - y) ** 2}, [0, 1, 0, 1], "log-odds.*as a probability"),
+        ({"loss": lambda raw, y: jnp.maximum(0, 1 - y * raw)}, [-1, 1, -1, 1], "y is 0 or 1.*as if y were -1 or 1"),
     ],
 )
 def test_targets_and_losses_that_do_not_fit_are_refused(settings, y, message):
     with pytest.raises(ValueError, match=message):
         jb.JaxBoostClassifier(**settings).fit(X[:4], y)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda raw, y: jnp.maximum(0, 1 - (2 * y - 1) * raw),
+        lambda raw, y: jnp.maximum(0, (1 - 2 * y) * raw),
+        lambda raw, y: jnp.clip(1 - (2 * y - 1) * raw, 0, 2),
+        lambda raw, y: (jax.nn.sigmoid(raw) - y) ** 2,
+        lambda raw, y: 20 * (0.1 + 0.8 * y) * jax.nn.softplus(-raw) + (0.9 - 0.8 * y) * jax.nn.softplus(raw),
+    ],
+    ids=["hinge", "perceptron", "ramp", "brier", "lopsided"],
+)
+def test_a_sound_binary_loss_is_not_refused(fn):
+    assert check_binary_loss(jb.Loss(fn, inverse_link="sigmoid"), {}) is None
+
+
+def test_a_binary_loss_is_refused_only_if_no_row_makes_it_sound():
+    def costly(raw, y, cost, scale):
+        return jnp.where(y > 0, jnp.exp(-scale * raw), cost * jnp.exp(scale * raw))
+
+    loss = jb.Loss(costly, {"scale": 0.5}, inverse_link="sigmoid")
+    with pytest.raises(ValueError, match="does not depend on raw where y is 0"):
+        check_binary_loss(loss, {"cost": np.zeros(200)})
+    check_binary_loss(loss, {"cost": 1.0 * (np.arange(200) == 199)})

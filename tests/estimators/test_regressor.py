@@ -1,3 +1,4 @@
+import contextlib
 import pickle
 
 import jax
@@ -10,12 +11,13 @@ import sklearn
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import r2_score
+from sklearn.metrics import mean_pinball_loss, r2_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxboost as jb
+from jaxboost.estimators import neg_loss
 from tests.common import squared, table
 
 X, Y = table()
@@ -100,12 +102,42 @@ def test_extra_and_offset_follow_their_rows_through_cross_validation(routing):
     if routing:  # the groups are for the splitter alone
         folds, params = GroupKFold(3), params | {"groups": np.arange(200) % 7}
     with sklearn.config_context(enable_metadata_routing=routing):
-        found = cross_validate(estimator, X, y, cv=folds, params=params, return_estimator=True, return_indices=True)
+        with contextlib.nullcontext() if routing else pytest.warns(match="fitted with offset=.*metadata_routing"):
+            found = cross_validate(estimator, X, y, cv=folds, params=params, return_estimator=True, return_indices=True)
         with pytest.raises(ValueError, match="does not slice a dict"):
             cross_validate(estimator, X, y, cv=folds, params=params | {"extra": {"a": a}}, error_score="raise")
     for fitted, rows, score in zip(found["estimator"], found["indices"]["test"], found["test_score"], strict=True):
         np.testing.assert_allclose(fitted.predict(X, offset=offset), 3 + offset, atol=1e-4)
         assert score == pytest.approx(r2_score(y[rows], 3 + routing * offset[rows]), abs=1e-4)
+
+
+def test_the_scorer_of_the_loss_is_routed_its_rows_through_a_pipeline():
+    a, offset, weight = np.resize([1.0, 2, 4], 200), X[:, 0].astype(float), abs(Y)
+    params = {"offset": offset, "extra": pd.DataFrame({"a": a}), "sample_weight": weight}
+    train, test = next(KFold(3, shuffle=True, random_state=0).split(X))
+    with sklearn.config_context(enable_metadata_routing=True):
+        estimator = jb.JaxBoostRegressor(loss=scaled, subsample=0.5).set_fit_request(sample_weight=False)
+        pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), estimator)
+        found = cross_validate(
+            pipeline, X, Y, cv=[(train, test)], scoring=neg_loss, params=params, return_estimator=True
+        )
+        raw = found["estimator"][0].predict(X, offset=offset)
+    assert found["test_score"] == pytest.approx(-np.average(scaled(raw, Y, a)[test], weights=weight[test]))
+
+
+def test_the_score_of_quantiles_is_minus_their_loss():
+    fitted = jb.JaxBoostRegressor(loss=jb.losses.quantiles([0.1, 0.9]), n_estimators=0).fit(X, Y)
+    low, high = fitted.predict(X).T
+    assert fitted.score(X, Y) == pytest.approx(
+        -mean_pinball_loss(Y, low, alpha=0.1) - mean_pinball_loss(Y, high, alpha=0.9)
+    )
+
+
+def test_columns_and_arguments_that_do_not_meet_are_reported():
+    with pytest.warns(match=r"none of the extra columns \['exposure'\]"):
+        jb.JaxBoostRegressor(n_estimators=0).fit(X, Y, extra={"exposure": abs(Y)})
+    with pytest.raises(TypeError, match=r"'a'.*loss_params=.*fit\(..., extra="):
+        jb.JaxBoostRegressor(loss=scaled).fit(X, Y)
 
 
 def test_folds_and_sweeps_in_a_pipeline_compile_nothing_new(caplog):
