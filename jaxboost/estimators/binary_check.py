@@ -57,7 +57,7 @@ def _slip(loss: Loss, extra: dict[str, Any]) -> str | None:
 def _probe(formula: Formula, params: dict[str, Any], rows: dict[str, Any]) -> jax.Array:
     """(2, scores, rows) the loss for a y of 0 and of 1."""
 
-    def over_rows(raw: jax.Array, y: jax.Array) -> jax.Array:
+    def over_rows(raw: Any, y: Any) -> jax.Array:
         return jax.vmap(lambda row: formula(raw, y, named=params | row), axis_size=_ROWS)(rows)
 
     return jax.vmap(jax.vmap(over_rows))(*np.meshgrid(_SCORES, np.array([0, 1], np.float32)))

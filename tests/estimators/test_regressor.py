@@ -126,11 +126,10 @@ def test_the_scorer_of_the_loss_is_routed_its_rows_through_a_pipeline():
 
 
 def test_the_score_of_quantiles_is_minus_their_loss():
-    fitted = jb.JaxBoostRegressor(loss=jb.losses.quantiles([0.1, 0.9]), n_estimators=0).fit(X, Y)
-    low, high = fitted.predict(X).T
-    assert fitted.score(X, Y) == pytest.approx(
-        -mean_pinball_loss(Y, low, alpha=0.1) - mean_pinball_loss(Y, high, alpha=0.9)
-    )
+    (few, y), levels = table(rows=40), [0.1, 0.5, 0.9]
+    fitted = jb.JaxBoostRegressor(loss=jb.losses.quantiles(levels), n_estimators=0).fit(few, y)
+    pinball = [mean_pinball_loss(y, q, alpha=level) for q, level in zip(fitted.predict(few).T, levels, strict=True)]
+    assert fitted.score(few, y) == pytest.approx(-sum(pinball))
 
 
 def test_columns_and_arguments_that_do_not_meet_are_reported():
