@@ -15,6 +15,7 @@ from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.status import Status
 from jaxboost.boosting.transforms import compiled, searching, with_derivatives
 from jaxboost.kernels.dispatch import Kernels, Moments
+from jaxboost.trees import variety
 
 
 class Scales(NamedTuple):
@@ -47,7 +48,8 @@ class State(NamedTuple):
         best_round: The round of the lowest validation loss, `best_loss`.
         uses_secants: Whether `method="auto"` has found that Newton steps do not suit the loss.
         memory: What a round leaves for the next, and a model keeps: the secant rule's (outputs,) "window", which is 0
-            before its first round, and the "noise" and "overfit" of `penalties.estimate_noise`.
+            before its first round; the "noise" and "overfit" of `penalties.estimate_noise`; and for each of a round's
+            trees the "usage" of `trees.variety`.
         status: A `Status`. `fault` is the row at fault or -1, and whether that is a validation row.
     """
 
@@ -77,7 +79,10 @@ def start(problem: Problem) -> State:
     """The start depends on neither the features nor the shape of trees, so it is compiled without them."""
     train, valid = (examples and examples._replace(binned=None) for examples in (problem.train, problem.valid))  # type: ignore[arg-type]
     plan = dataclasses.replace(problem.plan, limits=None, tree_per_output=False)  # type: ignore[arg-type]
-    return _start(Problem(train, valid, problem.settings, plan), None)[0]  # type: ignore[arg-type]
+    trees = problem.train.objective.outputs if problem.plan.tree_per_output else 1
+    usage = np.zeros((trees, variety.LEVELS, len(problem.train.binned.by_column)), np.float32)
+    state = _start(Problem(train, valid, problem.settings, plan), None)[0]  # type: ignore[arg-type]
+    return state._replace(memory={**state.memory, "usage": usage})
 
 
 @compiled

@@ -1,6 +1,7 @@
 """One round of boosting: derivatives, a tree, its leaves, and the check that the loss fell."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,12 +13,12 @@ from jax import lax
 from jaxboost.boosting import penalties as penalty
 from jaxboost.boosting import rules
 from jaxboost.boosting.leaves import Leaves, guard
-from jaxboost.boosting.problem import CHANNELS, Problem
+from jaxboost.boosting.problem import AUTOMATIC, CHANNELS, Problem
 from jaxboost.boosting.round import FEATURES, ROUNDING, SKETCH, Round
 from jaxboost.boosting.start import State, mean_loss, total_weight
 from jaxboost.boosting.transforms import searching, with_derivatives
 from jaxboost.kernels.dispatch import Kernels, Moments
-from jaxboost.trees import chance, fixed_point, levels
+from jaxboost.trees import chance, fixed_point, levels, variety
 from jaxboost.trees.constraints import make_monotone
 from jaxboost.trees.grow import grow
 from jaxboost.trees.split import Penalties
@@ -89,6 +90,9 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
 
     weight = total_weight(plan.kernels, problem.train)
     memory = {**state.memory, "window": window}
+    if splits:
+        usage = _for_trees(variety.record, memory["usage"], splits, gain)
+        memory["usage"] = jnp.where(is_running(problem, state), usage, memory["usage"])
     if plan.method != "gradient":  # its h is no curvature, so its gains are not in the units of the loss
         fall = (state.scales.loss - state.losses["train"]) * weight * problem.settings.subsample
         memory |= penalty.estimate_noise(moments, G, H, fall, memory["overfit"], problem.settings.learning_rate)
@@ -149,14 +153,21 @@ def _grow(now: Round, g: jax.Array, h: jax.Array, moments: Moments, penalties: P
             limits = dataclasses.replace(limits, constraints=dataclasses.replace(limits.constraints, signs=()))
     rounding = now.key(ROUNDING), kernels.row_index(g.shape[1])
     shares = settings.colsample_bytree, settings.colsample_bylevel
+    by_default = (settings.reg_lambda == AUTOMATIC) & (settings.min_child_weight == AUTOMATIC)
 
     def grow_here(here: Kernels, *args: Any) -> Any:
         return grow(here, limits, *args)
 
+    def sampled(index: jax.Array) -> jax.Array:
+        key, shape = chance.fold(now.key(FEATURES), index), (limits.depth, len(binned.by_column))
+        sample = functools.partial(chance.sample_features, key, shape[1], shape[0], *shares)
+        if not kernels.backend.loops_are_cheap:  # nor are branches
+            return sample()
+        return lax.cond(shares[0] * shares[1] < 1, sample, lambda: jnp.ones(shape, bool))
+
     def one_tree(index: jax.Array, g: jax.Array, h: jax.Array, moments: Moments, penalties: Penalties) -> tuple:
-        features = chance.sample_features(
-            chance.fold(now.key(FEATURES), index), len(binned.by_column), limits.depth, *shares
-        )
+        usage = jnp.where(by_default, now.state.memory["usage"][index], 0)
+        features = (sampled(index) * variety.preferences(usage, limits.depth)).astype(np.float32)
         h_unit, g_unit = fixed_point.unit_for(jnp.stack([moments.h, moments.size]))
         penalties, gain_unit = penalties.in_units(h_unit, g_unit)
         stats = fixed_point.quantize(h, h_unit, *rounding), fixed_point.quantize(g, g_unit, *rounding)

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 
 def fold(key: jax.Array, number: Any) -> jax.Array:
@@ -32,9 +31,6 @@ def sample_features(key: jax.Array, features: int, levels: int, by_tree: jax.Arr
         count = jnp.maximum(1, jnp.floor(share * among + 1e-3)).astype(np.int32)
         return draws <= jnp.sort(draws)[..., count - 1, None]
 
-    def sample() -> jax.Array:
-        draws = uniform(key, jnp.arange((levels + 1) * features).reshape(-1, features))
-        in_tree = keep(draws[0], by_tree, features)
-        return keep(jnp.where(in_tree[None], draws[1:], 2), by_level, in_tree.sum())
-
-    return lax.cond(by_tree * by_level < 1, sample, lambda: jnp.ones((levels, features), bool))
+    draws = uniform(key, jnp.arange((levels + 1) * features).reshape(-1, features))
+    in_tree = keep(draws[0], by_tree, features)
+    return keep(jnp.where(in_tree[None], draws[1:], 2), by_level, in_tree.sum())

@@ -1,6 +1,7 @@
 """Growing one tree, a level at a time: sum, choose, split."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +15,9 @@ from jaxboost.kernels.ops import Siblings, Splits
 from jaxboost.kernels.xla.growth import owners
 from jaxboost.trees import prune
 from jaxboost.trees.constraints import Constraints, allowed_features, child_bounds
-from jaxboost.trees.split import Choice, Penalties, choose, node_values
+from jaxboost.trees.split import Choice, Penalties, can_split, choose, node_values
 
+_NARROW = 32  # levels up to this width have too few dead ends to be worth dropping
 _BATCH_CELLS = 2**15  # scored at once: enough to hide a loop's overhead, and few enough to stay in cache
 
 
@@ -59,7 +61,7 @@ class Nodes(NamedTuple):
 
 
 class Growth(NamedTuple):
-    """The state between levels. Levels take turns in the two halves of `sums`."""
+    """The state between levels. Levels take turns in the two halves of `sums`, and overwrite `choice`."""
 
     rows: Any
     sums: jax.Array
@@ -68,6 +70,7 @@ class Growth(NamedTuple):
     parent_slot: jax.Array
     leaves: jax.Array
     best_priorities: Any
+    choice: Choice
 
 
 def grow(
@@ -77,15 +80,17 @@ def grow(
     h: jax.Array,
     g: jax.Array,
     penalties: Penalties,
-    features: jax.Array,
+    preferences: jax.Array,
 ) -> tuple[Splits, jax.Array, jax.Array]:
     """The splits stacked over depth, their gains, and the leaf of each row.
 
-    h and g are (channels, rows) in fixed point, as are `penalties`, and `features` is (depth, features) bool.
+    h and g are (channels, rows) in fixed point, as are `penalties`.
+    `preferences` is (depth, features) float32, as `choose` takes them, and 0 for a feature that may not be used.
     """
     backend, layout, width = kernels.backend, binned.layout, limits.width
     follows_live_nodes = backend.loops_are_cheap and kernels.axis is None
-    in_tree, sign_of_cell = features.any(0), None
+    in_tree, sign_of_cell = preferences.any(0), None
+    membership = limits.constraints.membership(len(layout.categorical)) if limits.constraints.sets else None
     if limits.constraints.signs:
         owner = owners(layout.total_cells, layout.start, layout.cells)[0][: layout.numeric_cells]
         sign_of_cell = jnp.array([*limits.constraints.signs, 0], np.float32)[owner]
@@ -97,19 +102,21 @@ def grow(
         sums = backend.left_sums(binned, state.rows, state.sums, siblings)
 
         def search(first: Any, size: int) -> Choice:
-            nodes = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, size), state.nodes)
             totals, bounds = jax.tree.map(
                 lambda x: backend.take(x, jnp.int32(first), size), (state.nodes.totals, state.nodes.bounds)
             )
-            allowed = jnp.broadcast_to(features[depth], (size, len(layout.categorical)))
-            if limits.constraints.sets:
-                allowed &= allowed_features(limits.constraints.membership(allowed.shape[1]), *nodes[-2:])
+            preference = jnp.broadcast_to(preferences[depth], (size, len(layout.categorical)))
+            if membership is not None:
+                paths = (
+                    lax.dynamic_slice_in_dim(x, first, size) for x in (state.nodes.open_sets, state.nodes.last_feature)
+                )
+                preference = jnp.where(allowed_features(membership, *paths), preference, 0)
             own = kernels.psum(backend.take(sums, first_slot + jnp.int32(first), size))
-            return choose(backend, layout, penalties, own, totals, bounds, sign_of_cell, allowed)
+            return choose(backend, layout, penalties, own, totals, bounds, sign_of_cell, preference)
 
         batch = _batch(layout, len(h), width) if follows_live_nodes else reach
-        choice = _in_batches(search, state.live, batch, reach, _no_choice(layout, len(h), width))
-        state, level = _split(limits, penalties, state._replace(sums=sums), choice, first_slot)
+        choice = _in_batches(search, state.live, batch, reach, state.choice)
+        state, level = _split(limits, penalties, membership, state._replace(sums=sums, choice=choice), first_slot)
         return state._replace(rows=backend.split(binned, state.rows, level[0])), level
 
     state = _root(kernels, limits, binned, h, g)
@@ -142,7 +149,8 @@ def _root(kernels: Kernels, limits: Limits, binned: Binned, h: jax.Array, g: jax
     rows = kernels.backend.start(binned, h, g, limits.grown_leaves)
     sums = kernels.backend.empty_sums((2 * width, channels, 2, binned.layout.total_cells), total)
     best = jnp.zeros(limits.leaves - 1, np.float32) if limits.prunes else None
-    return Growth(rows, sums, nodes, jnp.int32(1), jnp.full(width // 2, -1, np.int32), jnp.int32(1), best)
+    one, choice = jnp.int32(1), _no_choice(binned.layout, channels, width)
+    return Growth(rows, sums, nodes, one, jnp.full(width // 2, -1, np.int32), one, best, choice)
 
 
 def _batch(layout: Layout, channels: int, width: int) -> int:
@@ -175,16 +183,16 @@ def _in_batches(search: Any, count: jax.Array, batch: int, reach: int, choice: C
 
 
 def _split(
-    limits: Limits, penalties: Penalties, state: Growth, choice: Choice, first_slot: jax.Array
+    limits: Limits, penalties: Penalties, membership: Any, state: Growth, first_slot: jax.Array
 ) -> tuple[Growth, tuple]:
     """Take the splits that gain, and make their sides the next level's nodes. Returns the splits, gains, priorities."""
     index, nodes, best = jnp.arange(limits.width, dtype=np.int32), state.nodes, state.best_priorities
-    gains = (choice.gain > 0) & (index < state.live)
+    gains = (state.choice.gain > 0) & (index < state.live)
     if limits.prunes:
-        nodes = nodes._replace(priority=jnp.where(gains, prune.priority(choice.gain, nodes.priority), 0))
+        nodes = nodes._replace(priority=jnp.where(gains, prune.priority(state.choice.gain, nodes.priority), 0))
         best, gains = prune.among_best(best, nodes.priority)
     parent, count = prune.first_places(gains), gains.sum(dtype=np.int32)
-    nodes, choice = jax.tree.map(lambda x: x[parent], (nodes, choice))
+    nodes, choice = jax.tree.map(lambda x: x[parent], (nodes, state.choice))
     sides = jax.tree.map(lambda x: jnp.stack([x, x], 1), nodes)._replace(
         leaf=jnp.stack([nodes.leaf, state.leaves + index], 1),
         totals=jnp.stack([choice.left, nodes.totals - choice.left], 1),
@@ -195,16 +203,19 @@ def _split(
         )
         sign = jnp.array(limits.constraints.signs)[choice.feature]
         sides = sides._replace(bounds=jax.vmap(child_bounds)(nodes.bounds, values, sign))
-    if limits.constraints.sets:
+    if membership is not None:
         feature = jnp.stack([choice.feature] * 2, 1)
-        membership = limits.constraints.membership(1 + max(map(max, filter(None, limits.constraints.sets)), default=0))
-        in_sets = jnp.asarray(membership.T).at[feature].get(mode="fill", fill_value=False)
+        in_sets = jnp.asarray(membership.T)[feature]
         sides = sides._replace(open_sets=sides.open_sets & in_sets, last_feature=feature)
-    half = limits.width // 2
+    searched: Any = slice(limits.width // 2)
+    pairs = count
+    if limits.width > _NARROW:
+        goes_on = jax.vmap(jax.vmap(functools.partial(can_split, penalties)))(sides.totals).any(1) & (index < count)
+        searched, pairs = prune.first_places(goes_on)[searched], goes_on.sum(dtype=np.int32)
     state = state._replace(
-        nodes=jax.tree.map(lambda x: x[:half].reshape(2 * half, *x.shape[2:]), sides),
-        live=2 * count,
-        parent_slot=first_slot + parent[:half],
+        nodes=jax.tree.map(lambda x: x[searched].reshape(limits.width, *x.shape[2:]), sides),
+        live=2 * pairs,
+        parent_slot=first_slot + parent[searched],
         leaves=state.leaves + count,
         best_priorities=best,
     )

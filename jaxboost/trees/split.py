@@ -71,6 +71,11 @@ def node_values(sums: jax.Array, bounds: jax.Array | None, penalties: Penalties)
     return values if bounds is None else jnp.clip(values, *bounds.T)
 
 
+def can_split(penalties: Penalties, sums: jax.Array) -> jax.Array:
+    """False for a node that is too light for two children."""
+    return (sums[:, 0].astype(np.float32) / penalties.min_weight).mean() > 1.999
+
+
 def gains(
     penalties: Penalties, left: jax.Array, total: jax.Array, bounds: jax.Array | None, sign: jax.Array | None
 ) -> jax.Array:
@@ -123,9 +128,9 @@ def choose(
     totals: jax.Array,
     bounds: jax.Array | None,
     sign_of_cell: jax.Array | None,
-    allowed: jax.Array,
+    preference: jax.Array,
 ) -> Choice:
-    """The best split of each node among its (nodes, features) allowed features. Ties go to the first feature."""
+    """The best split of each node, with features weighed by a (nodes, features) preference. Ties go to the first."""
     score = jax.vmap(functools.partial(gains, penalties), (0, 0, 0, None))
     is_category, nodes = np.array(layout.categorical), jnp.arange(len(sums))
     numeric, categorical, border = np.flatnonzero(~is_category), np.flatnonzero(is_category), layout.numeric_cells
@@ -144,8 +149,9 @@ def choose(
     if numeric.size and categorical.size:
         merit, gain, cell = (x[:, np.argsort(np.r_[numeric, categorical])] for x in (merit, gain, cell))
 
-    feature = jnp.where(allowed, merit, 0).argmax(1).astype(np.int32)
-    gain = jnp.where(allowed[nodes, feature] & (merit[nodes, feature] > 0), gain[nodes, feature], 0)
+    merit = jnp.where(preference > 0, preference * merit, 0)
+    feature = merit.argmax(1).astype(np.int32)
+    gain = jnp.where(merit.max(1) > 0, gain[nodes, feature], 0)
     cell, start, size = cell[nodes, feature], layout.start[feature], layout.size[feature]
     left, known = sums[nodes, ..., cell], sums[nodes, ..., start + size - 1]
     last_left, missing_left = cell - start + 1 - size * (cell - start >= size), cell - start >= size
