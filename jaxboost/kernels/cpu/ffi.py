@@ -62,19 +62,6 @@ def atomic_add(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.int64(array, types.int64, types.int64), emit
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data, i32 = context.make_array(array)(context, builder, args[0]).data, ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, i32, i32, i32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        builder.call(
-            function, [builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t), i32(0), i32(3), i32(1)]
-        )
-
-    return types.void(array, types.uint64), emit
-
-
 def addressed(source: Callable[[int], None]) -> Any:
     """Turn a function of one word into one that gives its address, as a C function that returns whether it raised.
 

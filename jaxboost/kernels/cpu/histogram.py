@@ -11,16 +11,15 @@ import jax
 import numpy as np
 
 from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, prefetch, shape
+from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, shape
 from jaxboost.kernels.cpu.partition import LANES, Rows
 from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
-from jaxboost.kernels.cpu.scatter import HALF, STRIDE, add_row
+from jaxboost.kernels.cpu.scatter import AHEAD, HALF, STRIDE, add_rows
 from jaxboost.kernels.layout import GROUP, Binned
 from jaxboost.kernels.ops import Siblings
 
 u64 = np.uint64
 _RUN = 2048  # rows whose codes stay in cache between the two halves of a group
-_AHEAD = 32  # prefetch distance in rows
 _ONE, _MANY = (0,), (0,) * LANES  # a tuple's length is known when compiling
 
 # The buffers of the call.
@@ -53,28 +52,29 @@ def _smaller_side(frame: int, pair: int) -> tuple[int, int]:
 
 @inner
 def _add_run(cells: Any, zero: Any, columns: Any, codes: Any, width: int, stats: Any, run: Any, lanes: int) -> None:
-    """Add the rows of `run` but the last `_AHEAD`, in the listed `columns` or, if that is None, in all."""
+    """Add the rows of `run` but the last `AHEAD`, in the listed `columns` or, if there are none, in all."""
     features = len(zero) - 1
-    for half in range(0, features, HALF):
-        own_cells, own_zero = cells[zero[half] * lanes :], zero[half:] - zero[half]
-        for k in range(u64(len(run) - _AHEAD)):
-            ahead, row = u64(run[k + u64(_AHEAD)]), u64(run[k])
-            prefetch(codes, ahead * u64(width))
-            prefetch(stats, ahead * u64(lanes))
-            if lanes == 1:
-                add_row(own_cells, own_zero, codes, row * u64(width), columns, half, features, stats, row, _ONE)
-            else:
-                add_row(own_cells, own_zero, codes, row * u64(width), columns, half, features, stats, row, _MANY)
+    step = features if features <= HALF else (features + 2) // 4 * 2  # equal halves leave the most room in cache
+    for first in range(0, features, max(step, 1)):
+        own_cells, own_zero = cells[zero[first] * lanes :], zero[first : min(first + step, features)] - zero[first]
+        if lanes == 1 and len(columns):
+            add_rows(own_cells, own_zero, codes, width, columns[first:], stats, run, _ONE)
+        elif lanes == 1:
+            add_rows(own_cells, own_zero, codes[first:], width, None, stats, run, _ONE)
+        elif len(columns):
+            add_rows(own_cells, own_zero, codes, width, columns[first:], stats, run, _MANY)
+        else:
+            add_rows(own_cells, own_zero, codes[first:], width, None, stats, run, _MANY)
 
 
 @inner
 def _columns(frame: int, group: int) -> tuple[Any, int]:
     """The columns of a group to sum, and how many. Going by a list is slower, so it must leave out enough."""
     wanted = flat(frame, _WANTED, np.bool_)[group * GROUP : (group + 1) * GROUP]
-    columns, count = np.zeros(GROUP + 1, np.int64), 0
+    columns, count = np.zeros(GROUP + 4, np.int64), 0
     for f in range(len(wanted)):
         columns[count], count = f, count + wanted[f]
-    if 8 * count > 7 * len(wanted) or not holds(frame, _CODES, DataType.U8.value):
+    if 3 * count > 2 * len(wanted):
         for count in range(len(wanted) + 1):
             columns[count] = count % len(wanted)
     return columns, count
@@ -86,9 +86,10 @@ def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, l
     rows, width, lanes = shape(frame, _CODES)[1], shape(frame, _CODES)[2], shape(frame, _STATS)[2]
     size, is_narrow = flat(frame, _SIZE, np.int32)[group * GROUP :], holds(frame, _CODES, DataType.U8.value)
     columns, listed = _columns(frame, group)
+    some = columns if listed < min(GROUP, len(size)) else columns[:0]
     zero = np.zeros(listed + listed % 2 + 1, np.int64)  # columns are added in pairs
     for k in range(len(zero) - 1):
-        zero[k + 1] = zero[k] + (STRIDE if is_narrow else size[k] + 1 if k < listed else 1)
+        zero[k + 1] = zero[k] + (STRIDE if is_narrow else size[columns[k]] + 1 if k < listed else 1)
     # With this slack no code can lead outside, whatever the layout claims.
     cells = np.empty((zero[-1] + (0 if is_narrow else 2**16)) * lanes + 8, np.int64)
     cells = cells[-(np.int64(cells.ctypes.data) >> 3) & 7 :]
@@ -101,7 +102,7 @@ def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, l
         flat(frame, _CODES, np.uint8)[group * rows * width :],
         flat(frame, _CODES, np.uint16)[group * rows * width :],
     )
-    run, tile, at, end, count = np.zeros(_RUN + _AHEAD, np.uint32), first_tile, 0, 0, 0
+    run, tile, at, end, count = np.zeros(_RUN + AHEAD, np.uint32), first_tile, 0, 0, 0
     while True:
         while count < len(run) and (at < end or tile < last_tile):
             if at == end:
@@ -112,12 +113,10 @@ def _code_sums(frame: int, leaf: int, group: int, block: int, first_tile: int, l
                 run[u64(count) + k] = order[u64(at) + k]
             at, count = at + taken, count + taken
         ready = min(count, _RUN)
-        if not is_narrow:
-            _add_run(cells, zero, None, wide, width, stats, run[: ready + _AHEAD], lanes)
-        elif listed < min(GROUP, len(size)):
-            _add_run(cells, zero, columns, narrow, width, stats, run[: ready + _AHEAD], lanes)
+        if is_narrow:
+            _add_run(cells, zero, some, narrow, width, stats, run[: ready + AHEAD], lanes)
         else:
-            _add_run(cells, zero, None, narrow, width, stats, run[: ready + _AHEAD], lanes)
+            _add_run(cells, zero, some, wide, width, stats, run[: ready + AHEAD], lanes)
         count -= ready
         if not count:
             return cells, zero

@@ -30,7 +30,7 @@ def _left_sums(backend: Xla, binned: Binned, rows: Rows) -> jax.Array:
     merged = rows._replace(leaf=jnp.where(rows.leaf < 2, pairs[0, 0], pairs[1, 0]))
     sums = jnp.zeros((8, 1, 2, layout.total_cells), np.int32)
     for state, parents, first in (merged, [-1, -1], 4), (rows, [4, 6], 0):
-        siblings = Siblings(*(jnp.array(x, np.int32) for x in (2, pairs, parents, first)), binned.layout.size > 0)
+        siblings = Siblings(jnp.int32(2), jnp.int32(pairs), jnp.int32(parents), jnp.int32(first), layout.size > 0)
         sums = backend.left_sums(binned, state, sums, siblings)
     cell = jnp.arange(layout.total_cells)[:, None]
     is_used = ((cell >= layout.start[None]) & (cell < (layout.start + layout.cells)[None])).any(1)
