@@ -205,6 +205,14 @@ class Model:
             raise ValueError(f"n_rounds must be from 0 to the model's {most}, but is {n_rounds}.")
 
 
+def as_model(given: Any) -> Model:
+    """A model, or that of a fitted estimator."""
+    model = getattr(given, "model_", given)
+    if not isinstance(model, Model):
+        raise TypeError(f"Expected a Model or a fitted jaxboost estimator, but got: {type(given).__name__}.")
+    return model
+
+
 def _score_shape(trees: Tree) -> tuple[int, ...]:
     """() or (outputs,)."""
     return trees.shape[1:] + trees.values.shape[len(trees.shape) + 1 :]

@@ -12,6 +12,7 @@ from jaxboost.data.rows import as_numpy, require_rows
 from jaxboost.kernels.layout import padded
 
 _RANKS = 16  # powers of four that a group's size may round up to
+_CHEAP_PAIRS = 2**18
 
 
 def group_numbers(ids: Any, n_rows: int, weight: Any) -> np.ndarray:
@@ -49,9 +50,15 @@ def bucket_groups(parts: list[np.ndarray], hosts: Hosts) -> tuple[np.ndarray, ..
     for need, size, own in zip(needs, sizes, ranks, strict=True):
         need[:, 0] = np.bincount(own, size > 0, _RANKS)
         np.maximum.at(need[:, 1], own, size)
+    most = np.max(hosts.gather(needs.max(0)), 0)
+    # Each bucket compiles the loss anew, so narrow ones are merged while that adds little work.
+    counts, widths = most[:, 0].cumsum(), np.maximum.accumulate(most[:, 1])
+    least = np.flatnonzero(counts * widths.astype(float) ** 2 <= _CHEAP_PAIRS).max(initial=0)
+    most[:least], most[least] = 0, (counts[least], widths[least])
+    ranks = [np.where(own > 0, np.maximum(own, least), 0) for own in ranks]
     buckets = {
         rank: np.full((len(parts), padded(count, 1, 4), padded(width, 4, 1)), -1, np.int32)
-        for rank, (count, width) in enumerate(np.max(hosts.gather(needs.max(0)), 0).tolist())
+        for rank, (count, width) in enumerate(most.tolist())
         if count
     }
     for device, (group, size) in enumerate(zip(parts, sizes, strict=True)):

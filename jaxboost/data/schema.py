@@ -65,4 +65,10 @@ def position(names: Sequence[Hashable], feature: Hashable, setting: str) -> int:
         return feature.__index__()
     raise ValueError(
         f"{setting} names {feature!r}, which is neither a column's name nor a position below {len(names)}."
+        + f" The columns are {listed(names)}." * (names[0] is not None)
     )
+
+
+def listed(names: Sequence) -> str:
+    """The first few, for a message."""
+    return f"{list(names[:10])}" + f" and {len(names) - 10} more" * (len(names) > 10)

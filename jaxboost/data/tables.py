@@ -11,7 +11,7 @@ import numpy as np
 from jaxboost.data.cells import Cells, from_array, is_numeric
 from jaxboost.data.columns import encode, is_large, learn_column
 from jaxboost.data.device import as_jax, on_device, read_device
-from jaxboost.data.schema import Column, Schema, Summarized, position
+from jaxboost.data.schema import Column, Schema, Summarized, listed, position
 from jaxboost.data.table import Columns, Dense, Sparse, Table, require_shape
 
 __all__ = ["Source", "Table", "declared", "on_device", "read", "read_device"]
@@ -76,6 +76,8 @@ class Source:
         return open_frame(X)
 
     def _open_matrix(self, X: Any) -> tuple[list, int, Callable[[int], Cells]]:
+        if hasattr(type(X), "binned"):
+            raise TypeError("X is a Dataset, which is for training alone. Pass the table that it was made from.")
         is_sparse = hasattr(type(X), "tocsr")
         X = X if is_sparse else as_jax(X) if on_device(X) else _array(X)
         require_shape(X.shape)
@@ -132,8 +134,7 @@ class Source:
         wanted = [str(column.name) for column in columns]
         index = {str(name): index for index, name in enumerate(self.names)}
         if missing := [column.name for column, name in zip(columns, wanted, strict=True) if name not in index]:
-            more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
-            raise ValueError(f"X is missing the training columns {missing[:10]}{more}. It has {self.names[:10]}.")
+            raise ValueError(f"X is missing the training columns {listed(missing)}. It has {listed(self.names)}.")
         if len(index) < len(self.names):
             self._require_once(wanted)
         return [index[name] for name in wanted]

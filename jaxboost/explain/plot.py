@@ -1,6 +1,7 @@
 """Pictures of models and losses. Each draws on `ax`, or on a new figure, and returns the Axes. Needs matplotlib."""
 
 import dataclasses
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost.boosting.inspect import working_derivatives
-from jaxboost.boosting.model import Model
+from jaxboost.boosting.model import Model, as_model
 from jaxboost.config import Feature
 from jaxboost.data import tables
 from jaxboost.data.schema import Column, labels, position
@@ -32,6 +33,7 @@ _MOST_OUTPUTS = 10
 
 def learning_curves(model: Model, *, ax: "Axes | None" = None) -> "Axes":
     """The training and validation loss after each round, and the round that early stopping kept."""
+    model = as_model(model)
     model.check()
     if not model.history:
         raise ValueError("This model has no history, since it was not made by fit.")
@@ -50,6 +52,7 @@ def importances(
     model: Model, kind: summaries.Kind = "gain", *, max_features: int = 20, ax: "Axes | None" = None
 ) -> "Axes":
     """Bars for the most important features, the largest on top."""
+    model = as_model(model)
     if max_features < 1:
         raise ValueError(f"max_features must be at least 1, but is {max_features}.")
     totals, names = summaries.importances(model, kind), labels(model.columns)
@@ -63,6 +66,7 @@ def importances(
 
 def tree(model: Model, round: int = 0, *, output: int = 0, max_depth: int = 3, ax: "Axes | None" = None) -> "Axes":
     """The top `max_depth` levels of splits of one round's tree. `output` picks among one tree for each output."""
+    model = as_model(model)
     nodes = model.nodes()
     if not (0 <= round < model.n_rounds and 0 <= output < nodes.n_outputs):
         raise ValueError(
@@ -72,7 +76,7 @@ def tree(model: Model, round: int = 0, *, output: int = 0, max_depth: int = 3, a
     width = nodes.values.shape[1]
     heights = _tree_layout(nodes, (round * nodes.n_outputs + output) // width, max_depth)
     columns, rows = nodes.depth[list(heights)].max() + 1, 1 - min(heights.values())
-    ax = _axes(ax, figsize=(2.8 * columns, 0.4 + 0.6 * rows))
+    ax = _axes(ax, figsize=(2.8 * columns, 0.4 + 0.7 * rows))
     for node, y in heights.items():
         x, is_leaf = nodes.depth[node], nodes.feature[node] < 0
         is_open = nodes.children[node, 0] in heights
@@ -109,7 +113,8 @@ def _tree_layout(nodes: Nodes, root: int, max_depth: int) -> dict[int, float]:
 def _node_text(nodes: Nodes, node: int) -> str:
     if nodes.feature[node] >= 0:
         name = _short(labels(nodes.columns)[nodes.feature[node]])
-        return f"{name}\n{_short(summaries.brief_condition(nodes, node, most_categories=3), 36)}"
+        condition = textwrap.fill(_short(summaries.brief_condition(nodes, node, most_categories=4), 96), 36)
+        return f"{name}\n{condition}"
     values = ", ".join(f"{value:.4g}" for value in nodes.values[node])
     return f"{_short(values, 36)}\ncover {nodes.cover[node]:.6g}"
 
@@ -119,17 +124,18 @@ def partial_dependence(
 ) -> "Axes":
     """The mean prediction, or raw score, as one feature is set to each of its values in turn.
 
-    The mean is over at most 500 rows of X. A number takes the quantiles of those rows, and a category its 20 most
+    The mean is over at most 500 rows of X. A number takes the quantiles of all rows, and a category its 20 most
     common values. Each of the first 10 outputs has a curve.
     """
+    model = as_model(model)
     index = position([column.name for column in model.columns], feature, "feature")
     column, name = model.columns[index], labels(model.columns)[index]
     table = tables.read(X, model.columns)
     chosen = np.sort(np.random.default_rng(0).choice(table.n_rows, min(table.n_rows, _BACKGROUND_ROWS), replace=False))
     rows = table.take(chosen, np.arange(len(model.columns))).T.astype(np.float64, order="C")
-    grid = _grid(rows[:, index], column)
+    grid = _grid(table.take(None, np.array([index]))[0].astype(np.float64), column)
     if not len(grid):
-        raise ValueError(f"Column {name!r} has no known, finite value in the rows taken from X. Pass rows that do.")
+        raise ValueError(f"Column {name!r} has no known, finite value in X. Pass rows that do.")
     means = _mean_predictions(model, rows, index, grid, raw)
     ax = _axes(ax)
     if column.kind == "category":

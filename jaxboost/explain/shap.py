@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.boosting.model import Model
+from jaxboost.boosting.model import Model, as_model
 from jaxboost.data import tables
 from jaxboost.data.table import Table
 from jaxboost.trees.nodes import Nodes
@@ -32,6 +32,7 @@ def shap_values(model: Model, X: Any, *, n_rounds: int | None = None, n_jobs: in
     """
     from jaxboost.kernels.cpu.compiler import in_parallel
 
+    model = as_model(model)
     nodes = model.nodes(n_rounds)
     table = tables.read(X, model.columns)
     share, base = shares(nodes)

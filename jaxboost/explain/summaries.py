@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxboost.boosting.model import Model
+from jaxboost.boosting.model import Model, as_model
 from jaxboost.data.schema import labels
 from jaxboost.trees.nodes import Nodes
 from jaxboost.trees.rules import condition
@@ -14,6 +14,7 @@ Kind = Literal["gain", "cover", "count"]
 
 def importances(model: Model, kind: Kind = "gain") -> np.ndarray:
     """(features,) float64: the total gain, the total cover or the count of each feature's splits, over all outputs."""
+    model = as_model(model)
     nodes = model.nodes()
     measures = {"gain": nodes.gain, "cover": nodes.cover, "count": np.ones_like(nodes.gain)}
     if kind not in measures:
@@ -35,6 +36,7 @@ def trees_table(model: Model) -> dict[str, list]:
     - gain, cover.
     - value: Of a leaf; a list for a vector leaf.
     """
+    model = as_model(model)
     nodes, names = model.nodes(), labels(model.columns)
     order = np.argsort(nodes.tree, kind="stable")
     number = np.empty_like(order)

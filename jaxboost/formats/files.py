@@ -11,6 +11,8 @@ def write_atomically(path: str | os.PathLike, data: bytes) -> None:
     target = pathlib.Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot write to {os.fspath(path)!r}, which is not a regular file. Give the path of a file.")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write to {os.fspath(path)!r}, as its folder does not exist.")
     # Unlike `tempfile`, which makes private files, a plain `open` gives the permissions of any new file.
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

@@ -58,7 +58,7 @@ def test_decisions_are_shared(found):
     assert 1 <= found["stopped by one"] <= 10
     assert found["float64"]
     assert found["nulls"] == ["x"]
-    assert found["buckets"] == [[6, 4], [2, 16]]
+    assert found["buckets"] == [[8, 16]]
 
 
 @pytest.mark.parametrize(

@@ -171,4 +171,4 @@ def test_groups_hold_each_row_once_and_waste_little(label):
     buckets = dataset(np.zeros((len(ids), 1)), ids, groups=label(ids)).groups
     found = sorted(rows[rows >= 0].tolist() for bucket in buckets for rows in bucket if rows[0] >= 0)
     assert found == sorted(np.flatnonzero(ids == group).tolist() for group in range(501))
-    assert len(buckets) == 4 and sum(bucket.size for bucket in buckets) < 3 * len(ids)
+    assert len(buckets) == 2 and sum(bucket.size for bucket in buckets) < 3 * len(ids)
