@@ -18,13 +18,14 @@ from scipy import special, stats
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.utils.parallel import Parallel, delayed
 
 from jaxboost.boosting.fit import fit, init
 from jaxboost.boosting.model import Model, split_intercept
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, checked
 from jaxboost.estimators.base import JaxBoostEstimator
-from jaxboost.estimators.targets import as_is
+from jaxboost.estimators.foreign import explains_foreign
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.distributions import MAX_LOG_SHAPE
 from jaxboost.losses.formula import wanted_names
@@ -102,6 +103,7 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
     __metadata_request__predict: ClassVar = {"offset": True}
     __metadata_request__score: ClassVar = {"offset": True}
 
+    @explains_foreign
     def fit(  # type: ignore[override]
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, extra: Any = None, groups: Any = None
     ) -> Self:
@@ -115,7 +117,8 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
             raise ValueError("The intercepts calibrate the distribution, so they cannot be fixed. Use an offset.")
         config, loss = self._config(), self._likelihood()
         shape_config = dataclasses.replace(config, max_depth=self.shape_depth, monotone_constraints=None)
-        data = self._dataset(X, *as_is(y, sample_weight), extra=extra)
+        data = self._dataset(X, y, sample_weight, extra=extra)
+        self._fitted_with = {"offset": offset is not None}
         if data.y.ndim != 1:
             raise ValueError(f"y must be one column, but has shape {data.y.shape}.")
         offset = _per_score(offset, data.n_rows, loss.n_outputs or 1)
@@ -138,13 +141,15 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R² of the means, as for any regressor. `log_likelihood` judges the whole distribution."""
+        self._warn_if_left_out(offset=offset)
         return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
 
     def log_likelihood(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, extra: Any = None
     ) -> float:
         """The weighted mean log-likelihood. The unbound method serves as scikit-learn's `scoring`."""
-        data = self._dataset(X, *as_is(y, sample_weight), offset=self._scores(X, offset), extra=extra, like=self.model_)
+        self._warn_if_left_out(offset=offset)
+        data = self._dataset(X, y, sample_weight, offset=self._scores(X, offset), extra=extra, like=self.model_)
         with jax.enable_x64(True):
             return -float(init(self._likelihood(), data, Config(intercept=0, backend=self.backend)).losses["train"])
 
@@ -208,21 +213,27 @@ def _cross_fit(loss: Loss, X: Any, data: Dataset, folds: Folds, configs: list[Co
         scores, is_own = data.offset + unseen.mean(0), np.arange(len(configs)) == output
         constants = _best_constants(loss, data, scores, config)
         one_loss, one_data = _one_score(loss, data, is_own, scores + constants * ~is_own)
-        models, done = [], np.zeros(data.n_rows, int)
-        for index, (train, held_out) in enumerate(folds):
-            seed = (config.random_state + index) % 2**32
-            model = fit(
-                one_loss,
-                dataclasses.replace(one_data, weight=data.weight * train),
-                dataclasses.replace(config, intercept=constants[output], random_state=seed),
-                valid=dataclasses.replace(one_data, weight=data.weight * held_out),
-                progress=False,
-            )
+        config = dataclasses.replace(config, intercept=constants[output])
+        models, done = _fit_folds(one_loss, one_data, folds, config), np.zeros(data.n_rows, int)
+        for model, (_, held_out) in zip(models, folds, strict=True):
             unseen[done[held_out], held_out, output] = np.asarray(model.predict_raw(X))[held_out]
             done += held_out
-            models.append(model)
         stages.append(models)
     return _mean_model(stages, _calibration(loss, data, unseen, configs[0]))
+
+
+def _fit_folds(loss: Loss, data: Dataset, folds: Folds, config: Config) -> list[Model]:
+    """A model for each fold, side by side on threads: one fit of a small table cannot use several cores."""
+    precision = jax.config.jax_enable_x64  # which JAX keeps by thread
+
+    def fit_fold(index: int) -> Model:
+        train, valid = (dataclasses.replace(data, weight=data.weight * rows) for rows in folds[index])
+        own = dataclasses.replace(config, random_state=(config.random_state + index) % 2**32)
+        with jax.enable_x64(precision):
+            return fit(loss, train, own, valid=valid, progress=False)
+
+    first = fit_fold(0)  # alone, or every thread would compile the same program
+    return [first, *Parallel(config.n_jobs or -1, "threading")(delayed(fit_fold)(k) for k in range(1, len(folds)))]
 
 
 def _best_constants(loss: Loss, data: Dataset, scores: np.ndarray, config: Config) -> np.ndarray:
@@ -273,7 +284,7 @@ def _mean_model(stages: list[list[Model]], constants: np.ndarray) -> Model:
         for models, share in zip(stages, np.eye(len(stages), dtype=np.float32), strict=True)
         for model in models
     ]
-    trees = functools.reduce(levels.concatenate, stacks)
+    trees = levels.concatenate(*stacks)
     return dataclasses.replace(
         stages[0][0],
         trees=trees,

@@ -16,10 +16,6 @@ from jaxboost.losses.loss import Loss
 from jaxboost.losses.vector import multi_target
 
 
-def as_is(y: Any, weight: Any) -> tuple[Any, Any]:
-    return y, weight
-
-
 def is_bare(loss: Any) -> bool:
     """Whether `loss` is a user's plain function, which says nothing of its outputs or its link."""
     return not isinstance(loss, Loss) and not built_in(loss)

@@ -17,7 +17,21 @@ from jaxboost.losses.loss import Domain, Loss
 MAX_LOG_SHAPE = 12.0
 
 _HALF_LOG_2PI = float(np.log(2 * np.pi) / 2)
-_COUNT = Domain(lambda y: (y >= 0) & (y == jnp.floor(y)), "whole numbers y >= 0")
+
+
+def _is_count(y: jax.Array) -> jax.Array:
+    return (y >= 0) & (y == jnp.floor(y))
+
+
+def _is_share(y: jax.Array) -> jax.Array:
+    return (y > 0) & (y < 1)
+
+
+def _is_lifetime(y: jax.Array, event: Any = 1) -> jax.Array:
+    return (y > 0) & ((event == 0) | (event == 1))
+
+
+_COUNT = Domain(_is_count, "whole numbers y >= 0")
 
 
 def _stirling(a: jax.Array) -> jax.Array:
@@ -48,70 +62,78 @@ def normal_nll() -> Loss:
 
 def log_normal_nll() -> Loss:
     """Scores: the mean of `log y`, and the log of its standard deviation."""
-    return Loss(lambda raw, y: _normal(raw, jnp.log(y)) + jnp.log(y), n_outputs=2, domain=POSITIVE)
+    return Loss(_log_normal, n_outputs=2, domain=POSITIVE)
+
+
+def _log_normal(raw: jax.Array, y: jax.Array) -> jax.Array:
+    return _normal(raw, jnp.log(y)) + jnp.log(y)
 
 
 def student_t_nll() -> Loss:
     """Scores: the mean, the log of the scale, and `log(degrees of freedom − 1)`, so that there is always a mean."""
+    return Loss(_student_t, n_outputs=3)
 
-    def fn(raw: jax.Array, y: jax.Array) -> jax.Array:
-        log_shape, penalty = _capped(raw[2])
-        z, freedom = (y - raw[0]) * jnp.exp(-raw[1]), 1 + jnp.exp(log_shape)
-        normaliser = raw[1] + _HALF_LOG_2PI - _log_rising(freedom / 2, 0.5)
-        return (freedom + 1) / 2 * jnp.log1p(z**2 / freedom) + normaliser + penalty
 
-    return Loss(fn, n_outputs=3)
+def _student_t(raw: jax.Array, y: jax.Array) -> jax.Array:
+    log_shape, penalty = _capped(raw[2])
+    z, freedom = (y - raw[0]) * jnp.exp(-raw[1]), 1 + jnp.exp(log_shape)
+    normaliser = raw[1] + _HALF_LOG_2PI - _log_rising(freedom / 2, 0.5)
+    return (freedom + 1) / 2 * jnp.log1p(z**2 / freedom) + normaliser + penalty
 
 
 def laplace_nll() -> Loss:
     """Scores: the median, and the log of the mean distance from it."""
-    return Loss(lambda raw, y: abs(y - raw[0]) * jnp.exp(-raw[1]) + raw[1] + jnp.log(2), n_outputs=2)
+    return Loss(_laplace, n_outputs=2)
+
+
+def _laplace(raw: jax.Array, y: jax.Array) -> jax.Array:
+    return abs(y - raw[0]) * jnp.exp(-raw[1]) + raw[1] + jnp.log(2)
 
 
 def gamma_nll() -> Loss:
     """Scores: the logs of the mean μ and of the shape. The variance is `μ²/shape`."""
+    return Loss(_gamma, n_outputs=2, domain=POSITIVE)
 
-    def fn(raw: jax.Array, y: jax.Array) -> jax.Array:
-        excess, shape = jnp.log(y) - raw[0], jnp.exp(raw[1])
-        return shape * (jnp.expm1(excess) - excess) + jnp.log(y) - raw[1] / 2 + _HALF_LOG_2PI + _stirling(shape)
 
-    return Loss(fn, n_outputs=2, domain=POSITIVE)
+def _gamma(raw: jax.Array, y: jax.Array) -> jax.Array:
+    excess, shape = jnp.log(y) - raw[0], jnp.exp(raw[1])
+    return shape * (jnp.expm1(excess) - excess) + jnp.log(y) - raw[1] / 2 + _HALF_LOG_2PI + _stirling(shape)
 
 
 def beta_nll() -> Loss:
     """Scores: the logit of the mean μ, and the log of the precision φ. The shapes are `μφ` and `(1 − μ)φ`."""
+    return Loss(_beta, n_outputs=2, domain=Domain(_is_share, "0 < y < 1"))
 
-    def fn(raw: jax.Array, y: jax.Array) -> jax.Array:
-        def side(log_mean: jax.Array, log_y: jax.Array) -> jax.Array:
-            shape = jnp.exp(raw[1] + log_mean)
-            return shape * (log_mean - log_y) + log_y - log_mean / 2 + _stirling(shape)
 
-        sides = side(jax.nn.log_sigmoid(raw[0]), jnp.log(y)) + side(jax.nn.log_sigmoid(-raw[0]), jnp.log1p(-y))
-        return sides - raw[1] / 2 + _HALF_LOG_2PI - _stirling(jnp.exp(raw[1]))
+def _beta(raw: jax.Array, y: jax.Array) -> jax.Array:
+    def side(log_mean: jax.Array, log_y: jax.Array) -> jax.Array:
+        shape = jnp.exp(raw[1] + log_mean)
+        return shape * (log_mean - log_y) + log_y - log_mean / 2 + _stirling(shape)
 
-    return Loss(fn, n_outputs=2, domain=Domain(lambda y: (y > 0) & (y < 1), "0 < y < 1"))
+    sides = side(jax.nn.log_sigmoid(raw[0]), jnp.log(y)) + side(jax.nn.log_sigmoid(-raw[0]), jnp.log1p(-y))
+    return sides - raw[1] / 2 + _HALF_LOG_2PI - _stirling(jnp.exp(raw[1]))
 
 
 def negative_binomial_nll() -> Loss:
     """Scores: the logs of the mean μ and of the size. The variance is `μ + μ²/size`."""
+    return Loss(_negative_binomial, n_outputs=2, domain=_COUNT)
 
-    def fn(raw: jax.Array, y: jax.Array) -> jax.Array:
-        log_size, penalty = _capped(raw[1])
-        size = jnp.exp(log_size)
-        normaliser = gammaln(y + 1) - _log_rising(size, y)
-        return (size + y) * jax.nn.softplus(raw[0] - log_size) - y * raw[0] + normaliser + penalty
 
-    return Loss(fn, n_outputs=2, domain=_COUNT)
+def _negative_binomial(raw: jax.Array, y: jax.Array) -> jax.Array:
+    log_size, penalty = _capped(raw[1])
+    size = jnp.exp(log_size)
+    normaliser = gammaln(y + 1) - _log_rising(size, y)
+    return (size + y) * jax.nn.softplus(raw[0] - log_size) - y * raw[0] + normaliser + penalty
 
 
 def zero_inflated_poisson_nll() -> Loss:
     """Scores: the log of the Poisson rate, and the logit of the chance that a count is replaced by 0."""
+    return Loss(_zero_inflated_poisson, n_outputs=2, domain=_COUNT)
 
-    def fn(raw: jax.Array, y: jax.Array) -> jax.Array:
-        poisson = y * raw[0] - jnp.exp(raw[0]) - gammaln(y + 1)
-        return jax.nn.softplus(raw[1]) - jnp.where(y == 0, jnp.logaddexp(raw[1], poisson), poisson)
 
-    return Loss(fn, n_outputs=2, domain=_COUNT)
+def _zero_inflated_poisson(raw: jax.Array, y: jax.Array) -> jax.Array:
+    poisson = y * raw[0] - jnp.exp(raw[0]) - gammaln(y + 1)
+    return jax.nn.softplus(raw[1]) - jnp.where(y == 0, jnp.logaddexp(raw[1], poisson), poisson)
 
 
 def weibull_nll() -> Loss:
@@ -119,10 +141,9 @@ def weibull_nll() -> Loss:
 
     With `extra={"event": ...}`, a row whose event is 0 is only known to have outlived y.
     """
+    return Loss(_weibull, n_outputs=2, domain=Domain(_is_lifetime, "y > 0, and event 0 or 1"))
 
-    def fn(raw: jax.Array, y: jax.Array, event: Any = 1) -> jax.Array:
-        log_cumulative_hazard = jnp.exp(raw[1]) * (jnp.log(y) - raw[0])
-        return jnp.exp(log_cumulative_hazard) - event * (log_cumulative_hazard + raw[1] - jnp.log(y))
 
-    domain = Domain(lambda y, event=1: (y > 0) & ((event == 0) | (event == 1)), "y > 0, and event 0 or 1")
-    return Loss(fn, n_outputs=2, domain=domain)
+def _weibull(raw: jax.Array, y: jax.Array, event: Any = 1) -> jax.Array:
+    log_cumulative_hazard = jnp.exp(raw[1]) * (jnp.log(y) - raw[0])
+    return jnp.exp(log_cumulative_hazard) - event * (log_cumulative_hazard + raw[1] - jnp.log(y))

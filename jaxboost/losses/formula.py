@@ -55,7 +55,9 @@ class Formula:
         # Nothing that is kept may refer to the constants as traced: while JAX's float32 copy of a NumPy array lives,
         # JAX hands it out again, even after the array has been written to.
         constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
-        jaxpr = jax.make_jaxpr(functools.partial(_evaluate, closed.jaxpr))(constants, *closed.in_avals).jaxpr
+        jaxpr = closed.jaxpr
+        if constants:
+            jaxpr = jax.make_jaxpr(functools.partial(_evaluate, jaxpr))(constants, *closed.in_avals).jaxpr
         fingerprint = _fingerprint(jaxpr)
         if differentiated and _has_custom_rule(fingerprint):  # a custom derivative is not part of the value's jaxpr
             slope = jax.make_jaxpr(jax.grad(lambda *flat: _evaluate(jaxpr, *flat).sum(), 1))(
