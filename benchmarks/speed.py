@@ -2,11 +2,13 @@
 
 Every library runs each case in a process of its own, on all cores. A warm time is the best of the repeats after the
 first call. Other libraries compile nothing, so a first call of theirs that takes over 3 s is not repeated.
+Memory is read from Linux's /proc.
 """
 
 import argparse
 import json
-import resource
+import pathlib
+import re
 import subprocess
 import sys
 import time
@@ -32,7 +34,7 @@ CASES = {
     "200k × 8, depth 4": {"shape": (200_000, 8), "depth": 4},
     "100k × 28, depth 12": {"shape": (100_000, 28), "depth": 12, "rounds": 30},
     "10k × 2000": {"shape": (10_000, 2000), "rounds": 10},
-    "10M × 28": {"shape": (10_000_000, 28), "rounds": 5},
+    "10M × 28": {"shape": (10_000_000, 28), "rounds": 10},
     "100k skewed": {"shape": (100_000, 28, "skewed")},
     "100k few-valued": {"shape": (100_000, 28, "few-valued")},
     "100k 90% zeros": {"shape": (100_000, 28, "sparse")},
@@ -80,14 +82,18 @@ def best_of(run, seconds, most):
     return min(times)
 
 
-def measure(folder, case, library):
-    job = make_job(folder, **CASES[case])
+def peak_mib():
+    return int(re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measure(job, library):
     if (contender := CONTENDERS[library](job)) is None:
         return None
     fit, predict = contender
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    pathlib.Path("/proc/self/clear_refs").write_text("5")  # forget the peak of making the data
+    before = peak_mib()
     first, model = timed(fit)
-    memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    memory = peak_mib() - before
     warm = first if first > 3 and library != "jaxboost" else best_of(fit, 1, 4)
     loss = LOSSES[job.loss](np.asarray(predict(model, job.X_test), float), job.y_test).mean()
     row = job.X_test[:1]
@@ -135,7 +141,7 @@ def main():
     parser.add_argument("--chart")
     options, results = parser.parse_args(), {}
     if options.only:
-        return print(json.dumps(measure(options.folder, options.cases[0], options.only)))
+        return print(json.dumps(measure(make_job(options.folder, **CASES[options.cases[0]]), options.only)))
     print("case, library, first s, warm s, test loss, batch prediction ms, one row µs, added peak MiB")
     for case in options.cases:
         results[case] = {}

@@ -20,6 +20,7 @@ from jaxboost.trees.levels import Grown
 Rounds = tuple[Grown, dict[str, Any]]  # trees and losses, stacked over rounds
 
 _SECONDS = 0.5  # of a chunk: Ctrl-C waits for it, and each one pays for fresh memory
+_BYTES = 2**24  # of the trees that a chunk has room for
 _SECONDS_PER_CELL = 2e-9  # a cautious guess for the first chunk
 
 
@@ -51,9 +52,10 @@ def in_chunks(problem: Problem, state: State, rounds: int, most: int) -> Iterato
 @sharded
 def _chunk(problem: Problem, state: State, rounds: jax.Array) -> tuple[State, Rounds]:
     """It ends early when the rule changes."""
-    room = max(1, min(128, 2**16 // (problem.plan.limits.depth * problem.plan.limits.width * len(state.raw))))
     one_round = jax.jit(lambda *args: _one_round(*args))  # traced once, for its shapes and for the loop, and not kept
-    empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), one_round.eval_shape(problem, state)[1])
+    shapes = one_round.eval_shape(problem, state)[1]
+    room = max(1, min(128, _BYTES // sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))))
+    empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), shapes)
 
     def goes_on(carry: tuple) -> jax.Array:
         index, now, _ = carry

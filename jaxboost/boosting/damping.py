@@ -22,9 +22,8 @@ def damping(weight: Any, ceiling: float, hosts: Hosts) -> Any:
     if isinstance(weight, jax.Array):
         weight = lax.stop_gradient(weight)
         ordinary = lax.top_k(weight, _HANDFUL + 1)[0][jnp.minimum(_HANDFUL, (weight > 0).sum() // _HANDFUL)]
-        cap = ceiling * jnp.where(weight <= ordinary, weight, 0).sum()
-        return jnp.where(weight > cap, cap / weight, 1)
+        return jnp.minimum(ceiling * jnp.where(weight <= ordinary, weight, 0).sum() / weight, 1)
     tops = np.sort(np.concatenate(hosts.gather(np.partition(weight, -_HANDFUL - 1)[-_HANDFUL - 1 :])))[::-1]
     ordinary = tops[min(_HANDFUL, sum(hosts.gather(np.count_nonzero(weight))) // _HANDFUL)]
-    cap = ceiling * sum(hosts.gather(float((weight * (weight <= ordinary)).sum(dtype=float))))
-    return None if tops[0] <= cap else cap / np.maximum(weight, cap)
+    cap = ceiling * sum(hosts.gather((weight * (weight <= ordinary)).sum(dtype=float)))
+    return None if tops[0] <= cap else (cap / np.maximum(weight, cap)).astype(weight.dtype)

@@ -131,7 +131,7 @@ def prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) ->
 
 def _prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
     if not isinstance(config, Config):
-        raise TypeError(f"config must be a jaxboost.Config, not a {type(config).__name__}.")
+        raise TypeError(f"config must be a jaxboost.Config, not {type(config).__name__}.")
     if valid is not None:
         _require_same_bins(data, valid)
     elif config.early_stopping_rounds:
@@ -153,8 +153,8 @@ def _prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -
 
 def _with_damping(train: Examples, data: Dataset, config: Config) -> Examples:
     """Under penalties that were given, only the resolution of fixed point calls for a cap, and a loose one will do."""
-    weight, shards = train.objective.weight, data.shards
-    if shards and not isinstance(weight, jax.core.Tracer):
+    weight: Any = train.objective.weight
+    if (shards := data.shards) and not isinstance(weight, jax.core.Tracer):
         weight = np.concatenate([part.data for part in weight.addressable_shards])
     ceiling = 1 if config.reg_lambda is None or config.min_child_weight is None else 256
     factors = damping(weight, ceiling, hosts_of(data.mesh))

@@ -15,10 +15,12 @@ import numpy as np
 from jax import lax
 
 from jaxboost.kernels.dispatch import Kernels, Moments
-from jaxboost.losses.objective import Objective
+from jaxboost.losses.objective import Objective, entry
 
 _WINDOW = 1.1  # the change of g across the window, as a multiple of its size: about half the rows change sign
 _FLOOR = 0.2  # of the mean curvature: a row far from its kink still counts towards a leaf's size
+_FEW_OUTPUTS = 8
+_SURVEYED_ROWS = 1000  # for each of more outputs than that
 
 
 def ratio(above: jax.Array, below: jax.Array) -> jax.Array:
@@ -49,23 +51,33 @@ def survey(
     rows = kernels.total(jnp.sign(objective.weight))[0]
     signs, sum_h, length = objective.signs(), moments.h, ratio(moments.size, moments.h)
 
-    def one_output(k: Any) -> tuple[jax.Array, jax.Array]:
+    def probe(k: Any) -> tuple[jax.Array, ...]:
+        """(rows,) terms to sum, for one output or for each row's own."""
+
         def curvature_at(lengths: jax.Array) -> jax.Array:
-            return jnp.maximum(
-                finite(objective.curvature(raw + objective.along(k, lengths * length[k] * signs), k), h[k]), 0
-            )
+            moved = raw + objective.along(k, lengths * length[k] * signs)
+            return jnp.maximum(finite(objective.curvature(moved, k), own_h), 0)
 
+        own_g, own_h = entry(g, k), entry(h, k)
         before, after, far_before, far_after = lax.map(curvature_at, jnp.array([-0.5, 0.5, -4, 4], raw.dtype))
-        downhill = objective.gradient(raw - objective.along(k, 16 * length[k] * jnp.sign(g[k])))[k]
+        downhill = entry(objective.gradient(raw - objective.along(k, 16 * length[k] * jnp.sign(own_g))), k)
         # Rows that pull, have next to no curvature, and would still pull after a long way.
-        unmet = (h[k] <= sum_h[k] / rows / 20) & ((downhill * jnp.sign(g[k]) > 0.75 * abs(g[k])) | (h[k] == 0))
-        sums = kernels.total(abs(after - before), after + before, unmet * abs(g[k]), abs(g[k]), far_before, far_after)
-        suits = (sums[0] <= 0.85 * sums[1]) & (sums[2] <= unmet_share(objective) * sums[3]) & (sum_h[k] > 0)
-        return suits, abs(jnp.log(jnp.clip(ratio(sums[4:], sum_h[k]), 1e-12, 1e12))).min() / 4
+        unmet = (own_h <= sum_h[k] / rows / 20) & ((downhill * jnp.sign(own_g) > 0.75 * abs(own_g)) | (own_h == 0))
+        return abs(after - before), after + before, unmet * abs(own_g), abs(own_g), own_h, far_before, far_after
 
-    suits, change = objective.for_outputs(one_output)
+    def probe_in_turn(turn: jax.Array) -> jax.Array:
+        k = (kernels.row_index(len(signs)) + turn) % len(g)
+        return kernels.leaf_sums(jnp.stack(probe(k)), k, len(g))
+
+    if len(g) <= _FEW_OUTPUTS or objective.couples_rows:
+        sums = objective.for_outputs(lambda k: kernels.total(*probe(k))).T
+    else:  # a pass for each output would cost as much as dozens of rounds
+        turns = jnp.clip(jnp.ceil(len(g) * _SURVEYED_ROWS / rows), 1, len(g)).astype(np.int32)
+        sums = lax.fori_loop(0, turns, lambda turn, sums: sums + probe_in_turn(turn), jnp.zeros((7, len(g)), g.dtype))
+    suits = (sums[0] <= 0.85 * sums[1]) & (sums[2] <= unmet_share(objective) * sums[3]) & (sum_h > 0)
+    change = abs(jnp.log(jnp.clip(ratio(sums[5:], sums[4:5]), 1e-12, 1e12))).min(0) / 4
     # Rounded to a few values, so that it is constant under differentiation.
-    change = jnp.where((change > 2**-6) & (sum_h > 0), 2 ** (jnp.round(4 * jnp.log2(change)) / 4), 0)
+    change = jnp.where((change > 2**-6) & (sums[4] > 0), 2 ** (jnp.round(4 * jnp.log2(change)) / 4), 0)
     return suits.all(), 0 * change if objective.couples_rows else change
 
 

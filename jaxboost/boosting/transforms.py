@@ -13,6 +13,11 @@ import jax
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxboost.boosting.problem import is_traced
+
+# JAX 0.10 still has XLA's older CPU emitters, which compile a fit in half the time and run it as fast.
+_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+
 
 def searching(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, as a constant under differentiation."""
@@ -47,12 +52,13 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `jax.jit`, but only the latest programs are kept, so that a long-lived process does not grow."""
 
     @functools.lru_cache(maxsize=24)
-    def program(signature: Any) -> Callable[..., Any]:
-        return jax.jit(functools.wraps(function)(lambda *args: function(*args)))
+    def program(signature: Any, is_outermost: bool) -> Callable[..., Any]:
+        options = _OPTIONS if is_outermost else None  # JAX refuses them inside a transform
+        return jax.jit(functools.wraps(function)(lambda *args: function(*args)), compiler_options=options)
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         flat, structure = jax.tree.flatten(args)
-        return program((structure, tuple((leaf.shape, leaf.dtype) for leaf in flat)))(*args)
+        return program((structure, tuple((leaf.shape, leaf.dtype) for leaf in flat)), not is_traced(flat))(*args)
 
     return call

@@ -144,7 +144,7 @@ class Objective:
         Coupled rows are probed in a few classes, with signs under which the other rows' terms cancel on average.
         """
         if not self.couples_rows or self.curvatures:
-            return self.hessian_times(raw, self.along(output, jnp.ones_like(raw[0])))[output]
+            return entry(self.hessian_times(raw, self.along(output, jnp.ones_like(raw[0]))), output)
         place, signs = self.places(), self.signs()
         classes = min(
             _PROBES if len(self.formulas) > 1 or len(self._buckets[0]) > 1 else 1,
@@ -164,8 +164,8 @@ class Objective:
         return lax.map(function, jnp.arange(self.outputs))
 
     def along(self, output: Any, shift: jax.Array) -> jax.Array:
-        """(outputs, rows): `shift` in one output, and 0 in the others."""
-        return jnp.where((jnp.arange(self.outputs) == output)[:, None], shift[None], 0)
+        """(outputs, rows): `shift` in one output, or in (rows,) one for each row, and 0 in the others."""
+        return jnp.where(jnp.arange(self.outputs)[:, None] == jnp.reshape(output, (1, -1)), shift[None], 0)
 
     def places(self) -> jax.Array:
         """(rows,) each row's position in its group."""
@@ -224,6 +224,11 @@ class Objective:
             else:
                 terms.append(jnp.where(where.any(1), results, 0))
         return by_row.T if per_row else jnp.concatenate(terms)
+
+
+def entry(by_output: jax.Array, output: Any) -> jax.Array:
+    """(outputs, rows) -> (rows,), for one output or for (rows,) one for each row."""
+    return jnp.take_along_axis(by_output, output[None], 0)[0] if jnp.ndim(output) else by_output[output]
 
 
 def _diagonal_of(formula: Callable) -> Callable:
