@@ -155,7 +155,7 @@ def _root(kernels: Kernels, limits: Limits, binned: Binned, h: jax.Array, g: jax
 
 def _batch(layout: Layout, channels: int, width: int) -> int:
     """Nodes to score at once: a power of two, so that it divides the width."""
-    return min(width, 16, 1 << max(0, (_BATCH_CELLS // (channels * layout.total_cells)).bit_length() - 1))
+    return min(width, 8, 1 << max(0, (_BATCH_CELLS // (channels * layout.total_cells)).bit_length() - 1))
 
 
 def _no_choice(layout: Layout, channels: int, width: int) -> Choice:
