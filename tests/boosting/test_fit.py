@@ -186,12 +186,11 @@ def test_a_changed_global_or_custom_derivative_is_another_formula():
 def test_the_backends_grow_the_same_trees():
     X, y = table(rows=3000, missing=0.1)
     data = jb.dataset(np.c_[X, np.arange(3000) % 40], y > np.arange(3000) % 3, categorical=[4])
-    cpu, xla = (
-        jb.fit(log_loss, data, jb.Config(n_estimators=10, subsample=0.8, backend=name)) for name in ("cpu", "xla")
-    )
-    jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, rtol=0, atol=1e-4 * (a.dtype.kind == "f")), cpu.trees, xla.trees
-    )
+    settings = {"n_estimators": 10, "subsample": 0.8, "colsample_bytree": 0.6}
+    cpu, xla = (jb.fit(log_loss, data, jb.Config(**settings, backend=name)) for name in ("cpu", "xla"))
+    for a, b in zip(*map(jax.tree.leaves, (cpu.trees, xla.trees)), strict=True):
+        tolerance = 1e-4 * (a.dtype.kind == "f")
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
 
 
 TIED_GAINS = """

@@ -8,7 +8,7 @@ import xgboost
 import jaxboost as jb
 from jaxboost.explain import importances, shap_values
 from jaxboost.formats import export
-from tests.common import CONVERGED, absolute, squared
+from tests.common import CONVERGED, absolute, squared, table
 from tests.formats.test_export import assert_same, booster, in_onnxruntime, in_treelite, in_xgboost
 
 
@@ -43,3 +43,15 @@ def test_values_that_float32_merges_go_only_to_onnx(start, step, tmp_path):
     np.testing.assert_allclose(in_onnxruntime(model, X, tmp_path), 2 * a, atol=1e-3)
     with pytest.raises(ValueError, match="float32"):
         export.to_xgboost(model, tmp_path / "model.json")
+
+
+def test_an_estimator_stands_for_its_model(tmp_path):
+    X, y = table()
+    estimator = jb.JaxBoostRegressor(loss=squared, n_estimators=5).fit(X, y)
+    np.testing.assert_allclose(shap_values(estimator, X).sum(1), estimator.predict(X), atol=1e-6)
+    with pytest.raises(ValueError, match="json"):
+        export.to_xgboost(estimator, tmp_path / "model.ubj")
+    with pytest.raises(TypeError, match="Model or a fitted"):
+        shap_values(X, estimator)
+    with pytest.raises(TypeError, match="Dataset"):
+        estimator.predict(jb.dataset(X, y))

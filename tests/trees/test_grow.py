@@ -32,6 +32,22 @@ def test_a_tree_equals_the_naive_one(backend, seed):
     np.testing.assert_allclose(model.trees.levels[0].cover[0], weight.sum(), rtol=1e-6)
 
 
+@pytest.mark.parametrize("least", [0.0, 2.0, 7.5])
+def test_a_deep_tree_drops_only_nodes_that_cannot_split(least):
+    X, y = table(7)
+    model = one_tree(X, y, max_depth=9, reg_lambda=1.0, min_child_weight=least)
+    np.testing.assert_allclose(model.predict(X), naive.grow(X, -y, np.ones(len(y)), 9, 1, 0, 0, least)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("penalties", "roots"), [({}, [0, 1, 0]), ({"reg_lambda": 1.0}, [0, 0, 0])])
+def test_default_penalties_give_a_slightly_weaker_feature_its_turn(penalties, roots):
+    X = (np.arange(192)[:, None] >> np.arange(4) & 1).astype(float)
+    config = jb.Config(n_estimators=3, learning_rate=0.01, **penalties)
+    for order in [0, 1, 2, 3], [3, 1, 0, 2]:
+        model = jb.fit(squared, jb.dataset(X[:, order], X @ [1, 0.8, 0.1, 0]), config)
+        assert [order[feature] for feature in model.trees.levels[0].feature[:, 0]] == roots
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_max_leaves_gives_the_best_first_tree(seed):
     X, y = table(seed)
