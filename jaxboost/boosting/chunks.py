@@ -19,8 +19,9 @@ from jaxboost.trees.levels import Grown
 
 Rounds = tuple[Grown, dict[str, Any]]  # trees and losses, stacked over rounds
 
-_SECONDS = 0.5  # of a chunk: Ctrl-C waits for it, and each one pays for fresh memory
-_BYTES = 2**24  # of the trees that a chunk has room for
+# A chunk pays about one round's time for fresh memory. Ctrl-C does not wait for it, but loses its rounds.
+_ROUNDS, _LEAST_SECONDS, _MOST_SECONDS = 16, 0.5, 4.0
+_BYTES = 2**23  # of the trees that a chunk has room for
 _SECONDS_PER_CELL = 2e-9  # a cautious guess for the first chunk
 
 
@@ -35,8 +36,9 @@ def in_chunks(problem: Problem, state: State, rounds: int, most: int) -> Iterato
     end, compiled_rule = done + rounds, None
     while True:
         rule = problem.plan.rule or ("secant" if state.uses_secants else "newton")
+        wanted = max(1, int(np.clip(_ROUNDS * seconds, _LEAST_SECONDS, _MOST_SECONDS) / seconds))
         # Processes have clocks and callbacks of their own, but must run the same rounds.
-        count = min(hosts_of(problem.plan.mesh).gather(min(end - done, most, max(1, int(_SECONDS / seconds)))))
+        count = min(hosts_of(problem.plan.mesh).gather(min(end - done, most, wanted)))
         began = time.perf_counter()
         state, found = _chunk(problem.with_rule(rule), state, np.int32(count))
         ran = int(state.round) - done

@@ -63,6 +63,8 @@ def fit(
         if init_model is not None:
             config = dataclasses.replace(config, intercept=init_model.intercept)
         problem = prepare(loss, data, config, valid)
+        if not traced and data.mesh is None:
+            problem = jax.device_put(problem)  # once, or each chunk would copy the targets again
         if old_trees is not None and (len(old_trees.shape) > 1) != problem.plan.tree_per_output:
             raise ValueError("init_model was fitted with another multi_strategy than this Config has.")
         state = start(problem)

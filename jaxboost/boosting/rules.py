@@ -7,6 +7,7 @@
 Nothing here has units of its own: lengths come from the loss, so scaling a loss or its scores scales every result.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -51,33 +52,36 @@ def survey(
     rows = kernels.total(jnp.sign(objective.weight))[0]
     signs, sum_h, length = objective.signs(), moments.h, ratio(moments.size, moments.h)
 
-    def probe(k: Any) -> tuple[jax.Array, ...]:
-        """(rows,) terms to sum, for one output or for each row's own."""
+    def probe(k: Any, add_up: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """Seven sums, for one output or for each row's own."""
 
-        def curvature_at(lengths: jax.Array) -> jax.Array:
+        def curvature_at(last: jax.Array, lengths: jax.Array) -> tuple[jax.Array, tuple]:
             moved = raw + objective.along(k, lengths * length[k] * signs)
-            return jnp.maximum(finite(objective.curvature(moved, k), own_h), 0)
+            found = jnp.maximum(finite(objective.curvature(moved, k), own_h), 0)
+            return found, (add_up(found), add_up(abs(found - last)))
 
         own_g, own_h = entry(g, k), entry(h, k)
-        before, after, far_before, far_after = lax.map(curvature_at, jnp.array([-0.5, 0.5, -4, 4], raw.dtype))
+        totals, changes = lax.scan(curvature_at, own_h, jnp.array([-0.5, 0.5, -4, 4], raw.dtype))[1]
         downhill = entry(objective.gradient(raw - objective.along(k, 16 * length[k] * jnp.sign(own_g))), k)
         # Rows that pull, have next to no curvature, and would still pull after a long way.
         unmet = (own_h <= sum_h[k] / rows / 20) & ((downhill * jnp.sign(own_g) > 0.75 * abs(own_g)) | (own_h == 0))
-        return abs(after - before), after + before, unmet * abs(own_g), abs(own_g), own_h, far_before, far_after
+        here = map(add_up, (unmet * abs(own_g), abs(own_g), own_h))
+        return jnp.stack([changes[1], totals[0] + totals[1], *here, totals[2], totals[3]])
 
-    def probe_in_turn(turn: jax.Array) -> jax.Array:
+    def probe_in_turn(turn: jax.Array, sums: jax.Array) -> jax.Array:
         k = (kernels.row_index(len(signs)) + turn) % len(g)
-        return kernels.leaf_sums(jnp.stack(probe(k)), k, len(g))
+        return sums + probe(k, lambda terms: kernels.leaf_sums(terms[None], k, len(g))[0])
 
     if len(g) <= _FEW_OUTPUTS or objective.couples_rows:
-        sums = objective.for_outputs(lambda k: kernels.total(*probe(k))).T
+        sums = objective.for_outputs(lambda k: probe(k, lambda terms: kernels.total(terms)[0])).T
     else:  # a pass for each output would cost as much as dozens of rounds
         turns = jnp.clip(jnp.ceil(len(g) * _SURVEYED_ROWS / rows), 1, len(g)).astype(np.int32)
-        sums = lax.fori_loop(0, turns, lambda turn, sums: sums + probe_in_turn(turn), jnp.zeros((7, len(g)), g.dtype))
-    suits = (sums[0] <= 0.85 * sums[1]) & (sums[2] <= unmet_share(objective) * sums[3]) & (sum_h > 0)
-    change = abs(jnp.log(jnp.clip(ratio(sums[5:], sums[4:5]), 1e-12, 1e12))).min(0) / 4
+        sums = lax.fori_loop(0, turns, probe_in_turn, jnp.zeros((7, len(g)), g.dtype))
+    near_change, near, unmet, size, here = sums[:5]
+    suits = (near_change <= 0.85 * near) & (unmet <= unmet_share(objective) * size) & (sum_h > 0)
+    change = abs(jnp.log(jnp.clip(ratio(sums[5:], here[None]), 1e-12, 1e12))).min(0) / 4
     # Rounded to a few values, so that it is constant under differentiation.
-    change = jnp.where((change > 2**-6) & (sums[4] > 0), 2 ** (jnp.round(4 * jnp.log2(change)) / 4), 0)
+    change = jnp.where((change > 2**-6) & (here > 0), 2 ** (jnp.round(4 * jnp.log2(change)) / 4), 0)
     return suits.all(), 0 * change if objective.couples_rows else change
 
 

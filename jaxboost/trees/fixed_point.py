@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxboost.trees.chance import spaced
+
 _COARSE = 256  # values of fewer units than this are rounded at random, so that many small ones still add up
 
 
@@ -15,8 +17,6 @@ def unit_for(total: jax.Array) -> jax.Array:
 
 def quantize(values: jax.Array, unit: jax.Array, key: jax.Array, row: jax.Array) -> jax.Array:
     """(channels, rows) floats -> int32, of which no subset's sum overflows. `row` is each row's global index."""
-    noise = ((key + row.astype(np.uint32) * np.uint32(0x9E3779B9)) >> 8).astype(np.int32).astype(
-        values.dtype
-    ) * 2.0**-24
+    noise = (spaced(key, row) >> 8).astype(np.int32).astype(values.dtype) * 2.0**-24
     units = values * (1 / unit)[:, None]
     return jnp.round(units + jnp.where(abs(units) < _COARSE, noise[None] - 0.5, 0)).astype(np.int32)
