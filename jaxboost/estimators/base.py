@@ -154,9 +154,12 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
             )
         return self.model_
 
+    def _scores(self, X: Any, offset: Any) -> Any:
+        return self._model_for(X).predict_raw(X, offset=offset)
+
     def _mean_loss(self, X: Any, y: Any, weight: Any, offset: Any, **named: Any) -> float:
         """The loss that these rows would have as a validation set."""
-        raw = self._model_for(X).predict_raw(X, offset=offset)
+        raw = self._scores(X, offset)
         data = self._dataset(X, self._encoded(y), weight, offset=raw, like=self.model_, **named)
         with jax.enable_x64(True):  # `init` does not change precision by itself, as `fit` does
             return float(init(self._loss_for(data.y), data, Config(intercept=0, backend=self.backend)).losses["train"])

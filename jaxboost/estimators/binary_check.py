@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxboost.boosting.transforms import compiled
 from jaxboost.losses.catalog import is_built_in
 from jaxboost.losses.formula import Formula
 from jaxboost.losses.loss import Loss
@@ -44,7 +45,7 @@ def _slip(loss: Loss, extra: dict[str, Any]) -> str | None:
     columns = {name: np.asarray(extra[name]) for name in formula.names if name in extra}
     for first in range(0, max(map(len, columns.values()), default=1), _ROWS):
         rows = {name: column[np.arange(first, first + _ROWS) % len(column)] for name, column in columns.items()}
-        negative, positive = np.asarray(_probe(formula, params, rows))
+        negative, positive = np.asarray(_probe(formula, jax.tree.map(np.asarray, params), rows))
         ignores_zeros = (negative == negative[0]).all(0)
         if not (ignores_zeros | _expects_probabilities(negative, positive)).all():
             return None
@@ -53,7 +54,7 @@ def _slip(loss: Loss, extra: dict[str, Any]) -> str | None:
     return "treats raw as a probability. For the probability, write jax.nn.sigmoid(raw)"
 
 
-@jax.jit
+@compiled
 def _probe(formula: Formula, params: dict[str, Any], rows: dict[str, Any]) -> jax.Array:
     """(2, scores, rows) the loss for a y of 0 and of 1."""
 

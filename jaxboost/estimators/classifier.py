@@ -102,7 +102,7 @@ class JaxBoostClassifier(ClassifierMixin, JaxBoostEstimator):
 
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Raw scores plus `offset`: (rows,) in favour of the second of two classes, or else (rows, outputs)."""
-        raw = np.asarray(self._model_for(X).predict_raw(X, offset=offset), np.float64)
+        raw = np.asarray(self._scores(X, offset), np.float64)
         is_pair = raw.shape[1:] == (2,) == self.classes_.shape and self._indicator_dtype is None
         return raw[:, 1] - raw[:, 0] if is_pair else raw
 

@@ -115,7 +115,7 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if self.intercept is not None:
             raise ValueError("The intercepts calibrate the distribution, so they cannot be fixed. Use an offset.")
-        config, loss = self._config(), self._likelihood()
+        config, loss = self._config(), self._loss_for(y)
         shape_config = dataclasses.replace(config, max_depth=self.shape_depth, monotone_constraints=None)
         data = self._dataset(X, y, sample_weight, extra=extra)
         self._fitted_with = {"offset": offset is not None}
@@ -149,15 +149,13 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
     ) -> float:
         """The weighted mean log-likelihood. The unbound method serves as scikit-learn's `scoring`."""
         self._warn_if_left_out(offset=offset)
-        data = self._dataset(X, y, sample_weight, offset=self._scores(X, offset), extra=extra, like=self.model_)
-        with jax.enable_x64(True):
-            return -float(init(self._likelihood(), data, Config(intercept=0, backend=self.backend)).losses["train"])
+        return -self._mean_loss(X, y, sample_weight, offset, extra=extra)
 
     def _scores(self, X: Any, offset: Any) -> np.ndarray:
         scores = np.asarray(self._model_for(X).predict_raw(X), np.float64)
         return scores + _per_score(offset, *scores.shape)
 
-    def _likelihood(self) -> Loss:
+    def _loss_for(self, y: Any) -> Loss:
         if not callable(self.distribution):
             if not isinstance(self.distribution, str) or self.distribution not in FAMILIES:
                 raise ValueError(
