@@ -15,7 +15,7 @@ from jax import lax
 from jaxboost.kernels.cuda import check as cuda
 from jaxboost.kernels.cuda.growth import Cuda
 from jaxboost.kernels.layout import Binned, Layout
-from jaxboost.kernels.ops import Backend, Siblings, Splits
+from jaxboost.kernels.ops import Backend, Choice, Scoring, Siblings, Splits
 from jaxboost.kernels.xla.growth import Xla, add_exactly
 from jaxboost.kernels.xla.one_hot import OneHot
 
@@ -83,6 +83,13 @@ class Kernels:
 
     def psum(self, sums: jax.Array) -> jax.Array:
         return sums if self.axis is None else lax.psum(sums, self.axis)
+
+    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
+        """From the sums of all devices."""
+        if self.axis is not None:
+            nodes = len(jax.tree.leaves(scoring.own)[0])
+            sums, first_slot = self.psum(lax.dynamic_slice_in_dim(sums, first_slot, nodes)), np.int32(0)
+        return self.backend.best_splits(layout, sums, first_slot, count, scoring)
 
     def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
         """(columns, rows) -> (columns, leaves) over all devices, whatever the order of rows. Differentiable."""

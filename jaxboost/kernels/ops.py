@@ -8,11 +8,12 @@ shape (slots, channels, 2, cells), with cells as `layout.py` describes them. A b
 told to, so time follows the live nodes, whatever the array's size.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
 
-from jaxboost.kernels.layout import Binned
+from jaxboost.kernels.layout import Binned, Layout
 
 
 class Splits(NamedTuple):
@@ -54,12 +55,55 @@ class Siblings(NamedTuple):
     features: jax.Array
 
 
+class Scoring(NamedTuple):
+    """How to judge candidates. A feature's *merit* is its weight times its best gain, less any handicap.
+
+    The formulas see one node and the (channels, 2) sums of one cell, or of all along a last axis. They may index
+    their arguments, and use `+ - * / < > >= & abs`, `astype(float32)` and their array namespace's `where`.
+
+    Attributes:
+        gain: `(shared, own, sign, left sums) -> gain ≥ 0`.
+        order: `(shared, own, one category's sums) -> (spread ≥ 0, finite key)` for each channel. A categorical feature
+            goes by the channel of its widest spread, and its candidates send left all cells up to some key.
+        shared: A pytree of float32 or int32 arrays.
+        own: Likewise, with a first axis for the nodes.
+        signs: A number for each feature, or none if all would be 0.
+        weights: (nodes or 1, features) float32. A feature of weight 0 is not read.
+        handicap: float32, for each count of a categorical feature's keys that are not 0.
+    """
+
+    gain: Callable[..., Any]
+    order: Callable[..., Sequence[tuple[Any, Any]]]
+    shared: Any
+    own: Any
+    signs: tuple[int, ...]
+    weights: jax.Array
+    handicap: jax.Array
+
+
+class Choice(NamedTuple):
+    """The best split of each node, in the terms of `Splits`. Its gain is 0 if there is none.
+
+    Attributes:
+        left: (nodes, channels, 2) the sums of the left side.
+        known: Those of the rows that have a value of the feature; 0 if it is categorical.
+    """
+
+    gain: jax.Array
+    left: jax.Array
+    known: jax.Array
+    feature: jax.Array
+    last_left: jax.Array
+    missing_left: jax.Array
+    categories: jax.Array
+
+
 class Backend(Protocol):
     """The kernels of one kind of device. Instances are hashable.
 
     Attributes:
         loops_are_cheap: Whether a loop with a traced bound runs without waiting for the host. If so, the grower
-            visits only live nodes. If not, it unrolls the levels at their full width.
+            loops over levels of one width. If not, it unrolls them, each at its own.
     """
 
     @property
@@ -80,21 +124,11 @@ class Backend(Protocol):
     def left_sums(self, binned: Binned, rows: Any, sums: jax.Array, siblings: Siblings) -> jax.Array:
         """Write the siblings' sums to their slots. Cells that belong to no feature may hold anything."""
 
-    def take(self, array: jax.Array, first: jax.Array, size: int) -> jax.Array:
-        """`array[first : first + size]`, of 32-bit elements. A fused slice would make XLA's CPU loops scalar."""
+    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
+        """The candidate of the highest positive merit in each of `count` nodes, whose slots follow each other.
 
-    def ordered_sums(self, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[Any, Any]:
-        """For each cell, the sum of its feature's cells whose key is at most its own.
-
-        `sums` is (nodes, channels, 2, cells), `key` is (nodes, cells) finite float32, and the features' ranges ascend.
-        Also returns the (nodes, features) number of keys that are not 0.
-        """
-
-    def best_cells(self, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The (nodes, features) highest of (nodes, cells) float32 gains ≥ 0 in each feature's range, and its cell.
-
-        Where the first best cell opens a run of equal gains, as empty bins give, the middle of the run is returned.
-        If the highest gain is 0, the cell is the feature's first.
+        Of equal features the first is taken. Where a feature's first best cell opens a run of equal gains, as empty
+        bins give, the middle of the run is taken. The choices of further nodes may be anything.
         """
 
     def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:

@@ -5,8 +5,7 @@ that sound with thousands of categories: light ones are not placed by their own 
 gain that so much freedom finds in pure noise.
 """
 
-import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -16,19 +15,21 @@ if TYPE_CHECKING:
     from jaxboost.trees.split import Penalties
 
 
-def keys(penalties: "Penalties", sums: jax.Array, total: jax.Array) -> jax.Array:
-    """(cells,) how far each category pulls from its node, from (channels, 2, cells) sums.
+def order(penalties: "Penalties", node: Any, sums: Any) -> list[tuple[Any, Any]]:
+    """In each channel, how much a category stands out from its node, and how far it pulls. A `Scoring` formula.
 
     A category lighter than a leaf may be gets 0, so all such go one way, with those that the node has not seen.
     """
-    H, G = (sums[:, part].astype(np.float32) for part in range(2))
-    mean = total[:, 1].astype(np.float32) / jnp.maximum(total[:, 0], 1).astype(np.float32)
-    pull = (mean[:, None] * H - G) / (H + penalties.l2[:, None] + 1)
-    is_heavy = functools.reduce(jnp.add, H / penalties.min_weight[:, None]) >= len(total)
-    if len(total) > 1:  # one order must serve all channels: take that of the channel which differs most
-        spread = penalties.emphasis * jnp.where(is_heavy[None], pull * pull * H, 0).sum(1)
-        pull = pull[spread.argmax()][None]
-    return jnp.where(is_heavy & (abs(pull[0]) < 1e30), pull[0], 0)
+    total, where = node[0], sums[0, 0].__array_namespace__().where
+    H, G = ([sums[channel, part].astype(np.float32) for channel in range(len(total))] for part in range(2))
+    weights = [h * (1 / least) for h, least in zip(H, penalties.min_weight, strict=True)]
+    is_heavy, found = sum(weights[1:], weights[0]) >= len(total), []
+    for channel, (h, g) in enumerate(zip(H, G, strict=True)):
+        whole_h, whole_g = (part.astype(np.float32) for part in total[channel])
+        pull = (whole_g / where(whole_h > 1, whole_h, 1) * h - g) / (h + (penalties.l2[channel] + 1))
+        key = where(is_heavy & (abs(pull) < 1e30), pull, 0)
+        found.append((penalties.emphasis[channel] * key * key * h, key))
+    return found
 
 
 def chance_gain(penalties: "Penalties", placed: jax.Array) -> jax.Array:
@@ -37,17 +38,3 @@ def chance_gain(penalties: "Penalties", placed: jax.Array) -> jax.Array:
     Cutting k normal effects at 0 explains 2/π of their sum of squares, which is k times `noise`.
     """
     return jnp.maximum(placed - 2, 0).astype(np.float32) * ((penalties.emphasis * penalties.noise).mean() / np.pi)
-
-
-def members(keys: jax.Array, cell: jax.Array, start: jax.Array, size: jax.Array, words: int) -> jax.Array:
-    """(1 + 32·words,) bool: the codes that go left when a feature is cut at this cell's key."""
-    code = jnp.arange(1 + 32 * words)
-    own = jax.lax.dynamic_slice_in_dim(jnp.pad(keys, (0, len(code))), jnp.maximum(start, 0), len(code))
-    return (own <= keys[cell]) & (code <= size)
-
-
-def pack(bits: jax.Array) -> jax.Array:
-    """(sets, 32·words) bool -> (sets, words) uint32."""
-    return (bits.reshape(len(bits), -1, 32).astype(np.uint32) << np.arange(32, dtype=np.uint32)[None, None]).sum(
-        -1, np.uint32
-    )

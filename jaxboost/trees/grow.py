@@ -10,15 +10,13 @@ import numpy as np
 from jax import lax
 
 from jaxboost.kernels.dispatch import Kernels
-from jaxboost.kernels.layout import Binned, Layout
-from jaxboost.kernels.ops import Siblings, Splits
-from jaxboost.kernels.xla.growth import owners
+from jaxboost.kernels.layout import Binned
+from jaxboost.kernels.ops import Choice, Siblings, Splits
 from jaxboost.trees import prune
 from jaxboost.trees.constraints import Constraints, allowed_features, child_bounds
-from jaxboost.trees.split import Choice, Penalties, can_split, choose, node_values
+from jaxboost.trees.split import Penalties, can_split, missing_side, node_values, scoring
 
 _NARROW = 32  # levels up to this width have too few dead ends to be worth dropping
-_BATCH_CELLS = 2**15  # scored at once: enough to hide a loop's overhead, and few enough to stay in cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +59,7 @@ class Nodes(NamedTuple):
 
 
 class Growth(NamedTuple):
-    """The state between levels. Levels take turns in the two halves of `sums`, and overwrite `choice`."""
+    """The state between levels. Levels take turns in the two halves of `sums`."""
 
     rows: Any
     sums: jax.Array
@@ -70,7 +68,6 @@ class Growth(NamedTuple):
     parent_slot: jax.Array
     leaves: jax.Array
     best_priorities: Any
-    choice: Choice
 
 
 def grow(
@@ -85,42 +82,29 @@ def grow(
     """The splits stacked over depth, their gains, and the leaf of each row.
 
     h and g are (channels, rows) in fixed point, as are `penalties`.
-    `preferences` is (depth, features) float32, as `choose` takes them, and 0 for a feature that may not be used.
+    `preferences` is (depth, features) float32, the weights of features' gains, and 0 for a feature that may not be used.
     """
     backend, layout, width = kernels.backend, binned.layout, limits.width
-    follows_live_nodes = backend.loops_are_cheap and kernels.axis is None
-    in_tree, sign_of_cell = preferences.any(0), None
+    in_tree = preferences.any(0)
     membership = limits.constraints.membership(len(layout.categorical)) if limits.constraints.sets else None
-    if limits.constraints.signs:
-        owner = owners(layout.total_cells, layout.start, layout.cells)[0][: layout.numeric_cells]
-        sign_of_cell = jnp.array([*limits.constraints.signs, 0], np.float32)[owner]
 
     def level(state: Growth, depth: Any, reach: int = width) -> tuple[Growth, tuple]:
-        first_slot = jnp.int32(depth % 2 * width)
-        pairs = state.nodes.leaf[:reach].reshape(-1, 2)
-        siblings = Siblings((state.live + 1) // 2, pairs, state.parent_slot[: reach // 2], first_slot, in_tree)
-        sums = backend.left_sums(binned, state.rows, state.sums, siblings)
-
-        def search(first: Any, size: int) -> Choice:
-            totals, bounds = jax.tree.map(
-                lambda x: backend.take(x, jnp.int32(first), size), (state.nodes.totals, state.nodes.bounds)
-            )
-            preference = jnp.broadcast_to(preferences[depth], (size, len(layout.categorical)))
-            if membership is not None:
-                paths = (
-                    lax.dynamic_slice_in_dim(x, first, size) for x in (state.nodes.open_sets, state.nodes.last_feature)
-                )
-                preference = jnp.where(allowed_features(membership, *paths), preference, 0)
-            own = kernels.psum(backend.take(sums, first_slot + jnp.int32(first), size))
-            return choose(backend, layout, penalties, own, totals, bounds, sign_of_cell, preference)
-
-        batch = _batch(layout, len(h), width) if follows_live_nodes else reach
-        choice = _in_batches(search, state.live, batch, reach, state.choice)
-        state, level = _split(limits, penalties, membership, state._replace(sums=sums, choice=choice), first_slot)
+        first_slot, nodes = jnp.int32(depth % 2 * width), jax.tree.map(lambda x: x[:reach], state.nodes)
+        pairs, parents = nodes.leaf.reshape(-1, 2), state.parent_slot[: reach // 2]
+        sums = backend.left_sums(
+            binned, state.rows, state.sums, Siblings((state.live + 1) // 2, pairs, parents, first_slot, in_tree)
+        )
+        preference = preferences[depth][None]
+        if membership is not None:
+            preference = jnp.where(allowed_features(membership, nodes.open_sets, nodes.last_feature), preference, 0)
+        judged = scoring(layout, penalties, nodes.totals, nodes.bounds, limits.constraints.signs, preference)
+        choice = kernels.best_splits(layout, sums, first_slot, state.live, judged)
+        choice = jax.tree.map(lambda x: jnp.pad(x, [(0, width - reach)] + [(0, 0)] * (x.ndim - 1)), choice)
+        state, level = _split(limits, penalties, membership, state._replace(sums=sums), choice, first_slot)
         return state._replace(rows=backend.split(binned, state.rows, level[0])), level
 
     state = _root(kernels, limits, binned, h, g)
-    if follows_live_nodes:
+    if backend.loops_are_cheap and kernels.axis is None:
         state, (splits, gain, priorities) = lax.scan(level, state, jnp.arange(limits.depth))
     else:
         levels = []
@@ -149,58 +133,26 @@ def _root(kernels: Kernels, limits: Limits, binned: Binned, h: jax.Array, g: jax
     rows = kernels.backend.start(binned, h, g, limits.grown_leaves)
     sums = kernels.backend.empty_sums((2 * width, channels, 2, binned.layout.total_cells), total)
     best = jnp.zeros(limits.leaves - 1, np.float32) if limits.prunes else None
-    one, choice = jnp.int32(1), _no_choice(binned.layout, channels, width)
-    return Growth(rows, sums, nodes, one, jnp.full(width // 2, -1, np.int32), one, best, choice)
-
-
-def _batch(layout: Layout, channels: int, width: int) -> int:
-    """Nodes to score at once: a power of two, so that it divides the width."""
-    return min(width, 8, 1 << max(0, (_BATCH_CELLS // (channels * layout.total_cells)).bit_length() - 1))
-
-
-def _no_choice(layout: Layout, channels: int, width: int) -> Choice:
-    index, sums = jnp.zeros(width, np.int32), jnp.zeros((width, channels, 2), np.int32)
-    return Choice(
-        jnp.zeros(width, np.float32),
-        sums,
-        index,
-        index,
-        index > 0,
-        jnp.zeros((width, layout.category_words), np.uint32),
-    )
-
-
-def _in_batches(search: Any, count: jax.Array, batch: int, reach: int, choice: Choice) -> Choice:
-    """Fill in the choices of the first `count` nodes, of at most `reach`."""
-
-    def one_batch(index: Any, choice: Choice) -> Choice:
-        found = search(index * batch, batch)
-        return jax.tree.map(
-            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, index * batch, 0), choice, found
-        )
-
-    return one_batch(0, choice) if batch == reach else lax.fori_loop(0, (count + batch - 1) // batch, one_batch, choice)
+    return Growth(rows, sums, nodes, jnp.int32(1), jnp.full(width // 2, -1, np.int32), jnp.int32(1), best)
 
 
 def _split(
-    limits: Limits, penalties: Penalties, membership: Any, state: Growth, first_slot: jax.Array
+    limits: Limits, penalties: Penalties, membership: Any, state: Growth, choice: Choice, first_slot: jax.Array
 ) -> tuple[Growth, tuple]:
     """Take the splits that gain, and make their sides the next level's nodes. Returns the splits, gains, priorities."""
     index, nodes, best = jnp.arange(limits.width, dtype=np.int32), state.nodes, state.best_priorities
-    gains = (state.choice.gain > 0) & (index < state.live)
+    gains = (choice.gain > 0) & (index < state.live)
     if limits.prunes:
-        nodes = nodes._replace(priority=jnp.where(gains, prune.priority(state.choice.gain, nodes.priority), 0))
+        nodes = nodes._replace(priority=jnp.where(gains, prune.priority(choice.gain, nodes.priority), 0))
         best, gains = prune.among_best(best, nodes.priority)
     parent, count = prune.first_places(gains), gains.sum(dtype=np.int32)
-    nodes, choice = jax.tree.map(lambda x: x[parent], (nodes, state.choice))
+    nodes, choice = jax.tree.map(lambda x: x[parent], (nodes, choice))
     sides = jax.tree.map(lambda x: jnp.stack([x, x], 1), nodes)._replace(
         leaf=jnp.stack([nodes.leaf, state.leaves + index], 1),
         totals=jnp.stack([choice.left, nodes.totals - choice.left], 1),
     )
     if limits.constraints.signs:
-        values = jax.vmap(jax.vmap(lambda sums, bounds: node_values(sums, bounds, penalties)))(
-            sides.totals, sides.bounds
-        )
+        values = jax.vmap(jax.vmap(lambda *node: jnp.stack(node_values(penalties, *node))))(sides.totals, sides.bounds)
         sign = jnp.array(limits.constraints.signs)[choice.feature]
         sides = sides._replace(bounds=jax.vmap(child_bounds)(nodes.bounds, values, sign))
     if membership is not None:
@@ -220,4 +172,7 @@ def _split(
         best_priorities=best,
     )
     priorities = jnp.where(index < count, nodes.priority, 0) if limits.prunes else None
-    return state, (Splits(count, sides.leaf, *choice[2:]), choice.gain, priorities)
+    splits = Splits(
+        count, sides.leaf, choice.feature, choice.last_left, missing_side(choice, nodes.totals), choice.categories
+    )
+    return state, (splits, choice.gain, priorities)

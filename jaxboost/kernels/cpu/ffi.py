@@ -5,6 +5,8 @@ call's operands and then its results as numbered buffers. Buffer 0 is the thread
 A handler cannot report an exception, so it leaves allocating and all real work to tasks (`pool.py`).
 """
 
+import ctypes
+import hashlib
 import threading
 from collections.abc import Callable
 from enum import IntEnum
@@ -17,7 +19,7 @@ from llvmlite import ir
 from numba import carray, types
 from numba.core import cgutils
 
-from jaxboost.kernels.cpu.compiler import c_function, inner, intrinsic
+from jaxboost.kernels.cpu.compiler import c_function, inner, intrinsic, machine_code
 
 Frame = IntEnum("Frame", {"extension_start": 1, "api": 2, "ctx": 3, "args": 5, "rets": 10})
 Buffers = IntEnum("Buffers", {"size": 2, "args": 4})
@@ -153,21 +155,43 @@ def failure(frame: int) -> int:
     return api_call(frame, Api.XLA_FFI_Error_Create.value, np.int64(_FAILURE.ctypes.data), INTERNAL_ERROR, 0)
 
 
-_registered: dict[str, Any] = {}
+_compiled: dict[Callable, Any] = {}
+_registered: dict[str, Any] = {}  # what keeps each handler's code alive
 _registering = threading.Lock()
 
 
-def launch(handler: Callable[[int], int], threads: int, results: Any, *operands: Any, aliases: Any = ()) -> Any:
+def launch(
+    handler: Callable[..., int], threads: int, results: Any, *operands: Any, aliases: Any = (), functions: Any = ()
+) -> Any:
     """Call a handler from JAX, compiling it on first use.
 
-    `aliases` lists the operands whose memory the first results take over.
+    `aliases` lists the operands whose memory the first results take over. Given `functions` of one LLVM module, the
+    handler also receives the address of a table of theirs. The program holds no address, only a name for the code.
     """
     name = f"jaxboost_{handler.__name__.strip('_')}"
+    if functions:
+        name += "_" + hashlib.sha256(str(functions[0].module).encode()).hexdigest()[:16]
     with _registering:
+        if handler not in _compiled:
+            _compiled[handler] = c_function(handler, types.int64(*[types.int64] * (1 + bool(functions))))
         if name not in _registered:
-            _registered[name] = c_function(handler, types.int64(types.int64))
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(_registered[name].ctypes), platform="cpu")
+            code = _compiled[handler]
+            _registered[name], entry = _with_table(code.address, functions) if functions else (code, code.ctypes)
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(entry), platform="cpu")
     shared = {operand + 1: result for result, operand in enumerate(aliases)}
     return jax.ffi.ffi_call(name, results, input_output_aliases=shared, vmap_method="sequential")(
         np.int32(threads), *operands
     )
+
+
+def _with_table(handler: int, functions: list) -> tuple[Any, Any]:
+    """The compiled functions, and a C function that calls `handler(frame, table)`."""
+    module = functions[0].module
+    addresses = ir.Constant.literal_array(functions)
+    table = cgutils.global_constant(module, "table", addresses)
+    entry = ir.Function(module, ir.FunctionType(_WORD, [_WORD]), "entry")
+    body = ir.IRBuilder(entry.append_basic_block())
+    target = body.inttoptr(_WORD(handler), ir.FunctionType(_WORD, [_WORD, _WORD]).as_pointer())
+    body.ret(body.call(target, [entry.args[0], body.ptrtoint(table, _WORD)]))
+    engine = machine_code(module)
+    return engine, ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(engine.get_function_address("entry"))

@@ -27,6 +27,16 @@ _SUMS, _CODES, _ORDER, _BOUNDS, _STATS, _START, _SIZE, _CELLS, _NUMERIC = range(
 _COUNT, _LEAVES, _PARENT, _FIRST, _WANTED, _RESULT, _PARTIAL = range(10, 17)
 
 
+def empty(threads: int, size: tuple[int, ...], after: jax.Array) -> jax.Array:
+    """XLA fills even `jnp.empty` with zeros, which costs more than a deep tree's live nodes do."""
+    return launch(_empty, threads, jax.ShapeDtypeStruct(size, np.int32), after)
+
+
+def _empty(frame: int) -> int:
+    answered_query(frame)
+    return 0
+
+
 def left_sums(threads: int, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
     layout, (tiles, groups) = binned.layout, (len(rows.bounds), len(binned.by_row))
     partials = 1 if groups >= 4 * threads else min(tiles * len(siblings.leaves), 32 * threads)

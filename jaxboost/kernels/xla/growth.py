@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxboost.kernels.layout import BLOCK, Binned, Layout
-from jaxboost.kernels.ops import Siblings, Splits
+from jaxboost.kernels.ops import Choice, Scoring, Siblings, Splits
+from jaxboost.kernels.xla.search import best_splits, owners
 
 
 class Rows(NamedTuple):
@@ -37,15 +38,6 @@ def entry_of_leaf(rows: Rows, leaves: jax.Array, count: jax.Array) -> jax.Array:
     """For each leaf, its position among the first `count` of `leaves`, or -1."""
     entries = jnp.arange(len(leaves), dtype=jnp.int32)
     return rows.unused.at[jnp.where(entries < count, leaves, len(rows.unused))].set(entries, mode="drop")
-
-
-def owners(total: int, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The feature of each of `total` cells, or `len(start)` if it has none; and the cell's place in its feature."""
-    cell, none = jnp.arange(total, dtype=jnp.int32), len(start)
-    opens = jnp.full(total, none, jnp.int32).at[start].set(jnp.arange(none, dtype=jnp.int32))
-    first = lax.cummax(jnp.where(opens < none, cell, 0))
-    feature = opens[first]
-    return jnp.where(cell - first < cells[jnp.minimum(feature, none - 1)], feature, none), cell - first
 
 
 def cumulate(by_code: jax.Array, layout: Layout) -> jax.Array:
@@ -105,8 +97,9 @@ class Xla:
         pairs = jnp.stack([built, sums[siblings.parent_slot] - built], 1)
         return lax.dynamic_update_slice_in_dim(sums, pairs.reshape(-1, *sums.shape[1:]), siblings.first_slot, 0)
 
-    def take(self, array: jax.Array, first: jax.Array, size: int) -> jax.Array:
-        return lax.dynamic_slice_in_dim(array, first, size)
+    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
+        nodes = len(jax.tree.leaves(scoring.own)[0])
+        return best_splits(self, layout, lax.dynamic_slice_in_dim(sums, first_slot, nodes), scoring)
 
     def partial_sums(self, values: jax.Array) -> jax.Array:
         """Floats are added within blocks, which shards never cut."""
@@ -117,6 +110,11 @@ class Xla:
         return jnp.stack([self.partial_sums(term) for term in terms])
 
     def ordered_sums(self, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[Any, Any]:
+        """For each cell, the sum of its feature's cells whose key is at most its own.
+
+        `sums` is (nodes, channels, 2, cells), `key` is (nodes, cells) finite float32, and the features' ranges ascend.
+        Also returns the (nodes, features) number of keys that are not 0.
+        """
         feature, _ = owners(key.shape[1], start, cells)
         cell = jnp.arange(len(feature), dtype=jnp.int32)
 
@@ -145,6 +143,11 @@ class Xla:
         return jax.vmap(one_node)(gain)
 
     def best_cells(self, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The (nodes, features) highest of (nodes, cells) float32 gains ≥ 0 in each feature's range, and its cell.
+
+        Where the first best cell opens a run of equal gains, the middle of the run is returned.
+        If the highest gain is 0, the cell is the feature's first.
+        """
         best, first = self.first_best(gain, start, cells)
         cell = lax.broadcasted_iota(jnp.int32, gain.shape, 1)
         run_end = lax.cummin(jnp.where(gain == jnp.roll(gain, -1, 1), gain.shape[1], cell), 1, reverse=True)

@@ -10,7 +10,8 @@ import numpy as np
 from jax import lax
 
 from jaxboost.kernels.layout import Binned
-from jaxboost.kernels.xla.growth import Xla, code_start, owners
+from jaxboost.kernels.xla.growth import Xla, code_start
+from jaxboost.kernels.xla.search import owners
 
 _CODES = 128  # in one product: the width of the matrix unit
 _CHUNK_ROWS = 2**14  # bytes of so many rows sum to less than 2^24, which float32 holds exactly

@@ -1,0 +1,173 @@
+"""`best_splits` on CPU. A task scores one node's cells while they are in cache, and keeps only each feature's best."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from llvmlite import ir
+
+from jaxboost.kernels.cpu import lanes
+from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.ffi import addressed, answered_query, flat, launch, shape, word
+from jaxboost.kernels.cpu.lanes import WIDTH, evaluate
+from jaxboost.kernels.cpu.ordering import CELL, cumulate, sorted_cells
+from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
+from jaxboost.kernels.layout import Layout
+from jaxboost.kernels.ops import Choice, Scoring
+
+u64 = np.uint64
+
+# The buffers of the call.
+_SUMS, _FIRST, _COUNT, _START, _SIZE, _CELLS, _NUMERIC, _SHARED, _OWN, _SIGNS, _WEIGHTS, _HANDICAP = range(1, 13)
+_GAIN, _LEFT, _KNOWN, _FEATURE, _LAST_LEFT, _MISSING_LEFT, _CATEGORIES = range(13, 20)
+
+
+def best_splits(threads: int, layout: Layout, sums: jax.Array, first: Any, count: Any, scoring: Scoring) -> Choice:
+    shared, own = scoring.shared, scoring.own
+    nodes, channels = len(jax.tree.leaves(own)[0]), sums.shape[1]
+    formulas = [lambda *args: [scoring.gain(*args)]]
+    if layout.category_cells:
+        formulas += [functools.partial(_order, scoring, channel) for channel in range(channels)]
+    module, of_node = ir.Module(), jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), own)
+    functions = [lanes.add_formula(module, formula, shared, of_node, channels) for formula in formulas]
+    sides, index = ((nodes, channels, 2), np.int32), (nodes, np.int32)
+    shapes = (nodes, np.float32), sides, sides, index, index, (nodes, bool), ((nodes, layout.category_words), np.uint32)
+    results = [jax.ShapeDtypeStruct(np.ravel(size).tolist(), dtype) for size, dtype in shapes]
+    cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells)
+    signs = np.array(scoring.signs or [0] * len(layout.categorical), np.float32)
+    numbers = _as_words(shared, 1), _as_words(own, nodes), signs, scoring.weights, scoring.handicap
+    return Choice(*launch(_best_splits, threads, results, sums, first, count, *cells, *numbers, functions=functions))
+
+
+def _order(scoring: Scoring, channel: int, shared: Any, own: Any, _: Any, sums: Any) -> tuple[Any, Any]:
+    return scoring.order(shared, own, sums)[channel]
+
+
+def _as_words(tree: Any, rows: int) -> jax.Array:
+    return jnp.concatenate([lax.bitcast_convert_type(x, np.int32).reshape(rows, -1) for x in jax.tree.leaves(tree)], 1)
+
+
+@inner
+def _order_categories(functions: int, request: Any, sums: Any, total: int, low: int, high: int, work: Any) -> Any:
+    """Fill `work`'s keys and ordered sums for one feature, and return its sorted entries."""
+    _, keys, ordered, room = work
+    lines, chosen, widest = len(sums) // total, 0, -1
+    for channel in range(lines // 2):
+        spread = evaluate(word(functions, 1 + channel), request, sums, total, low, high)
+        chosen, widest = (channel, spread) if spread > widest else (chosen, widest)
+    if chosen + 1 < lines // 2:
+        evaluate(word(functions, 1 + chosen), request, sums, total, low, high)
+    entries = sorted_cells(keys[: high - low], room)
+    for line in range(lines):
+        cumulate(sums[line * total + low :], keys[: high - low], entries, ordered[line * len(keys) :])
+    return entries
+
+
+@inner
+def _middle_of_best(gains: Any, best: int) -> int:
+    first = np.int32(len(gains) - 1)
+    for t in range(u64(len(gains))):
+        first = min(first, np.int32(t) if gains[t] == best else np.int32(2**31 - 1))
+    last = first
+    while last + 1 < len(gains) and gains[last + 1] == best:
+        last += 1
+    return (first + last) // 2
+
+
+@inner
+def _write_number(frame: int, node: int, feature: int, sums: Any, best: int, gains: Any) -> None:
+    start, size = flat(frame, _START, np.int32)[feature], flat(frame, _SIZE, np.int32)[feature]
+    cell = _middle_of_best(gains[: flat(frame, _CELLS, np.int32)[feature]], best)
+    lines, total = 2 * shape(frame, _SUMS)[1], shape(frame, _SUMS)[3]
+    for line in range(lines):
+        flat(frame, _LEFT, np.int32)[node * lines + line] = sums[line * total + start + cell]
+        flat(frame, _KNOWN, np.int32)[node * lines + line] = sums[line * total + start + size - 1]
+    flat(frame, _LAST_LEFT, np.int32)[node] = cell % size + 1
+    flat(frame, _MISSING_LEFT, np.bool_)[node] = cell >= size
+
+
+@inner
+def _write_categories(frame: int, node: int, cells: int, best: int, entries: Any, work: Any) -> None:
+    gains, keys, ordered, _ = work
+    lines, words = 2 * shape(frame, _SUMS)[1], shape(frame, _CATEGORIES)[1]
+    # Ties are settled in the order of cells, so each cell takes its entry's gain.
+    entry_of, by_cell = np.full(cells + 1, -1, np.int32), np.empty(cells, np.int32)
+    for k in range(u64(len(entries))):
+        entry_of[entries[k] & CELL] = k
+    for t in range(u64(cells)):
+        entry_of[t] = entry_of[t] if entry_of[t] >= 0 else entry_of[cells]
+        by_cell[t] = gains[np.uint32(entry_of[t])]
+    cell, key = _middle_of_best(by_cell, best), keys.view(np.float32)
+    for line in range(lines):
+        flat(frame, _LEFT, np.int32)[node * lines + line] = ordered[line * len(keys) + entry_of[cell]]
+    members, highest = flat(frame, _CATEGORIES, np.uint32)[node * words : (node + 1) * words], key[cell]
+    for at in range(-(-(cells - 1) // 32)):
+        own, bits = key[1 + 32 * at : min(cells, 33 + 32 * at)], np.uint32(0)
+        for t in range(u64(len(own))):
+            bits |= np.uint32(own[t] <= highest) << np.uint32(t)
+        members[at] = bits
+    flat(frame, _LAST_LEFT, np.int32)[node] = -1
+    flat(frame, _MISSING_LEFT, np.bool_)[node] = key[0] <= highest
+
+
+@addressed
+def _search_node(ticket: int) -> None:
+    frame, functions, node = read_ticket(ticket)
+    start, cells, (_, channels, _, total) = (
+        flat(frame, _START, np.int32),
+        flat(frame, _CELLS, np.int32),
+        shape(frame, 1),
+    )
+    signs, handicap = flat(frame, _SIGNS, np.float32), flat(frame, _HANDICAP, np.float32)
+    weights = flat(frame, _WEIGHTS, np.float32)[node % shape(frame, _WEIGHTS)[0] * len(start) :]
+    slot, border, most = flat(frame, _FIRST, np.int32)[0] + node, flat(frame, _NUMERIC, np.int32)[0], 0
+    sums = flat(frame, _SUMS, np.int32)[slot * channels * 2 * total : (slot + 1) * channels * 2 * total]
+    for length in cells:
+        most = max(most, length)
+    most = (most // WIDTH + 1) * WIDTH
+    out, best_gain = np.empty((2, most + 2 * WIDTH), np.int32), np.empty(1, np.float32)
+    ordered, room = np.empty(2 * channels * most, np.int32), np.empty(2 * most, u64)
+    work = out[0][WIDTH:], out[1][WIDTH:-WIDTH].view(np.uint32), ordered, room
+    request, entries = np.empty(lanes.REQUEST, np.int64), room
+    request[lanes.SHARED] = flat(frame, _SHARED, np.int32).ctypes.data
+    request[lanes.OWN] = flat(frame, _OWN, np.int32)[node * shape(frame, _OWN)[1] :].ctypes.data
+    request[lanes.OUT], request[lanes.OUT_STRIDE] = work[0].ctypes.data, out.shape[1]
+    best_bits, winner, top, best = best_gain.view(np.int32), -1, np.float32(0), 0
+    for turn in range(len(start) + 1):  # the last turn scores the winner again, for its cells
+        feature = turn if turn < len(start) else winner
+        if feature < 0 or not weights[feature] > 0:
+            continue
+        low, high, cost = start[feature], start[feature] + cells[feature], np.float32(0)
+        request[lanes.FEATURE] = signs[feature:].ctypes.data
+        if low < border:
+            best = evaluate(word(functions, 0), request, sums, total, low, high)
+        else:
+            entries = _order_categories(functions, request, sums, total, low, high, work)
+            best = evaluate(word(functions, 0), request, ordered, most, 0, len(entries))
+            cost = handicap[len(entries) - 1]
+        best_bits[0] = best
+        merit = np.float32(weights[feature] * (best_gain[0] - cost))
+        if merit > top:
+            winner, top = feature, merit
+    if winner >= 0:
+        flat(frame, _GAIN, np.int32)[node], flat(frame, _FEATURE, np.int32)[node] = best, winner
+        if start[winner] < border:
+            _write_number(frame, node, winner, sums, best, work[0])
+        else:
+            _write_categories(frame, node, cells[winner], best, entries, work)
+
+
+def _best_splits(frame: int, functions: int) -> int:
+    if answered_query(frame):
+        return 0
+    for buffer in range(_GAIN, _CATEGORIES + 1):
+        if buffer == _MISSING_LEFT:
+            flat(frame, buffer, np.bool_)[:] = False
+        else:
+            flat(frame, buffer, np.int32)[:] = 0
+    nodes, (_, channels, _, cells) = min(flat(frame, _COUNT, np.int32)[0], shape(frame, _GAIN)[0]), shape(frame, _SUMS)
+    work = (cells + 8 * (cells - flat(frame, _NUMERIC, np.int32)[0])) * channels // 2 + 500
+    return run_tasks(frame, _search_node(), nodes, threads_for(frame, nodes * work), functions)
