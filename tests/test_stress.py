@@ -133,12 +133,12 @@ import pickle, sys
 sys.modules["numba"] = None
 import numpy as np, jaxboost as jb
 X, y, model = pickle.load(open("in", "rb"))
-np.savez("out", codes=jb.dataset(X, y).binned.by_row, raw=model.predict(X), leaves=model.apply(X))
+np.savez("out", codes=jb.dataset(X, y).binned.by_column, raw=model.predict(X), leaves=model.apply(X))
 """
     result = run_python(code, tmp_path)
     assert result.returncode == 0, result.stderr
     assert "much slower" in result.stderr
     with np.load(tmp_path / "out.npz") as found:
-        np.testing.assert_array_equal(found["codes"], data.binned.by_row)
+        np.testing.assert_array_equal(found["codes"], data.binned.by_column)
         np.testing.assert_array_equal(found["leaves"], model.apply(X))
         np.testing.assert_allclose(found["raw"], model.predict(X), atol=1e-12)

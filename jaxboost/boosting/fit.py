@@ -14,7 +14,7 @@ from jaxboost.boosting import chunks, resume
 from jaxboost.boosting.model import RULES, Model, split_intercept
 from jaxboost.boosting.problem import Problem, is_traced, prepare, strains_float32
 from jaxboost.boosting.sharding import sharded
-from jaxboost.boosting.start import State, start
+from jaxboost.boosting.start import State, refreshed, start
 from jaxboost.boosting.status import Status, raise_for
 from jaxboost.boosting.step import advance
 from jaxboost.boosting.transforms import compiled
@@ -28,7 +28,6 @@ from jaxboost.trees.tree import Tree
 
 _DEFAULTS = Config()
 _CALLBACK_ROUNDS = 10
-_advance = compiled(sharded(advance))
 
 
 def fit(
@@ -111,6 +110,12 @@ def step(
         )
     state, grown = _advance(problem, state)
     return state, (_trees(problem, data, grown), state.losses)
+
+
+@compiled
+@sharded
+def _advance(problem: Problem, state: State) -> tuple[State, levels.Grown]:
+    return advance(problem, refreshed(problem, state))  # the loss and the weights may differ from step to step
 
 
 def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Config = _DEFAULTS) -> Model:

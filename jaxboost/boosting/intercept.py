@@ -119,7 +119,7 @@ def _newton_steps(kernels: Kernels, examples: Examples, intercept: jax.Array) ->
         G, H, size = kernels.total(g, h, abs(g))[..., None]
         is_level = (abs(G) <= 16 * np.finfo(G.dtype).eps * size).all()
         move = jnp.where(is_level, 0, newton(leaves, raw, G, H, 0 * H, jnp.zeros((), G.dtype)))
-        move = move * guard(leaves, raw, move, together=True, descend=True)[0]
+        move = move * guard(leaves, raw, examples.objective.values(raw), move, together=True, descend=True).share
         return intercept + move[:, 0], (move != 0).any(), count + 1
 
     return lax.while_loop(lambda state: state[1] & (state[2] < 12), step, (intercept, True, 0))[0]

@@ -1,7 +1,7 @@
 """The values of a tree's leaves, once its splits are fixed. Values are (outputs, leaves)."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,18 +34,23 @@ class Leaves:
 
     def sums(self, by_row: jax.Array) -> jax.Array:
         """(outputs, rows) -> (outputs, leaves)."""
+        return self.all_sums(by_row)[0]
+
+    def all_sums(self, *by_row: jax.Array) -> list[jax.Array]:
+        """`sums` of several arrays, in one pass."""
         if len(self.of_row) == 1:
             return self.kernels.leaf_sums(by_row, self.of_row[0], self.count)
-        first = self.count * jnp.arange(len(self.of_row), dtype=np.int32)[:, None]
-        by_row = jnp.broadcast_to(by_row, self.of_row.shape).reshape(1, -1)
-        return self.kernels.leaf_sums(by_row, (first + self.of_row).ravel(), first.size * self.count).reshape(
-            -1, self.count
-        )
+        flat = [jnp.broadcast_to(part, self.of_row.shape).reshape(1, -1) for part in by_row]
+        sums = self.kernels.leaf_sums(flat, self._places(len(self.of_row)).ravel(), len(self.of_row) * self.count)
+        return [part.reshape(-1, self.count) for part in sums]
 
     def spread(self, values: jax.Array) -> jax.Array:
         """(outputs, leaves) -> (outputs, rows)."""
-        index = self.of_row + values.shape[1] * jnp.arange(len(values), dtype=np.int32)[:, None]
-        return values.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return values.ravel().at[self._places(len(values))].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def _places(self, outputs: int) -> jax.Array:
+        """(outputs, rows) indices into flat (outputs, leaves)."""
+        return self.of_row + self.count * jnp.arange(outputs, dtype=np.int32)[:, None]
 
     def only(self, output: Any) -> "Leaves":
         return self if len(self.of_row) == 1 else dataclasses.replace(self, of_row=self.of_row[output][None])
@@ -159,7 +164,7 @@ def implicit(
                 2 * window[output]
             )
 
-        wide_G, wide_H = map(leaves.sums, objective.for_outputs(averaged))
+        wide_G, wide_H = leaves.all_sums(*objective.for_outputs(averaged))
         at_kink = (wide_H > 0) & (abs(H) < 1e-3 * wide_H)
         rough = jnp.where(at_kink, -change(wide_G) / jnp.where(at_kink, wide_H + fixed_l2, 1), 0)
         H = jnp.where(at_kink, 0, H)
@@ -181,38 +186,49 @@ def _solve_blocks(leaves: Leaves, raw: jax.Array, slope: jax.Array, H: jax.Array
     return scale * jnp.einsum("lij,jl->il", jnp.linalg.pinv(blocks, rtol=1e-5), scale * slope)
 
 
-def guard(leaves: Leaves, raw: jax.Array, values: jax.Array, *, together: bool, descend: bool) -> tuple[jax.Array, ...]:
-    """Shorten steps until the loss is finite and, if asked, does not rise. Leaves are judged apart unless `together`.
+class Verdict(NamedTuple):
+    """A step as the guard leaves it.
 
-    Returns the (1, leaves) shares kept, the new scores, the new loss, and which leaves were too long.
+    Attributes:
+        share: (1, leaves) how much of each leaf's step is kept.
+        raw: The new scores.
+        terms: Their `Objective.values`, which add up to `loss`.
+        is_bad: The leaves whose loss is not finite, or rose.
+        is_too_long: Those of them where that is more than rounding; in the end, those where it ever was.
     """
-    objective, before = leaves.objective, leaves.objective.values(raw)
+
+    share: jax.Array
+    raw: jax.Array
+    terms: jax.Array
+    loss: jax.Array
+    is_bad: jax.Array
+    is_too_long: jax.Array
+
+
+def guard(
+    leaves: Leaves, raw: jax.Array, before: jax.Array, values: jax.Array, *, together: bool, descend: bool
+) -> Verdict:
+    """Shorten steps until the loss is finite and, if asked, does not rise from the terms `before`.
+
+    Leaves are judged apart unless `together`.
+    """
+    objective, values = leaves.objective, lax.optimization_barrier(values)  # or scores would move by unrounded values
     groups = leaves if not together else Leaves(leaves.kernels, objective, jnp.zeros((1, len(before)), np.int32), 1)
     sample = 1 if objective.sample is None or objective.couples_rows else objective.sample
 
-    def judge(share: jax.Array) -> tuple[jax.Array, ...]:
+    def judge(share: jax.Array) -> Verdict:
         moved = raw + leaves.spread(share * values)
         after = objective.values(moved)
         rise, loss = groups.sums(((after - before) * sample)[None])[0], leaves.kernels.exact_total(after)
         is_bad = (~jnp.isfinite(rise) | (descend & (rise > 0))) & (share[0] > 0)
         # A rise within rounding says that there is nothing left to gain, not that the step is too long.
-        is_real = is_bad & ~(rise < np.finfo(raw.dtype).eps / 4 * abs(loss))
-        return share, moved, loss, is_bad, is_real
+        return Verdict(share, moved, after, loss, is_bad, is_bad & ~(rise < np.finfo(raw.dtype).eps / 4 * abs(loss)))
 
-    def shorten(state: tuple) -> tuple:
-        share, _, _, is_bad, is_real, tries, troubled = state
-        shorter = jnp.where(is_real & (tries < 12), share / (2 + tries), 0)
-        return *judge(jnp.where(is_bad[None], shorter, share)), tries + 1, troubled | is_real
+    def shorten(state: tuple[Verdict, jax.Array, jax.Array]) -> tuple:
+        last, tries, troubled = state
+        shorter = jnp.where(last.is_too_long & (tries < 12), last.share / (2 + tries), 0)
+        return judge(jnp.where(last.is_bad[None], shorter, last.share)), tries + 1, troubled | last.is_too_long
 
-    none = jnp.zeros(groups.count, bool)
-    first = (
-        jnp.ones((1, groups.count), raw.dtype),
-        raw,
-        jnp.zeros((), raw.dtype),
-        none,
-        none,
-        jnp.full((), -1, raw.dtype),
-        none,
-    )
-    share, moved, loss, *_, troubled = lax.while_loop(lambda state: state[3].any() | (state[5] < 0), shorten, first)
-    return share, moved, loss, troubled
+    first = judge(jnp.ones((1, groups.count), raw.dtype)), jnp.zeros((), raw.dtype), jnp.zeros(groups.count, bool)
+    last, _, troubled = lax.while_loop(lambda state: state[0].is_bad.any(), shorten, first)
+    return last._replace(is_too_long=troubled)

@@ -13,7 +13,7 @@ from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.model import RULES, Model
 from jaxboost.boosting.problem import Examples, Problem
 from jaxboost.boosting.sharding import sharded
-from jaxboost.boosting.start import State, mean_loss
+from jaxboost.boosting.start import State, mean_loss, refreshed
 from jaxboost.boosting.status import Status
 from jaxboost.boosting.step import advance
 from jaxboost.boosting.transforms import compiled
@@ -104,7 +104,7 @@ def _add_trees(
         memory=memory,
         status=problems[(problems != 0).argmax()].astype(np.int32),
     )
-    return state, losses
+    return refreshed(problem, state), losses
 
 
 @compiled

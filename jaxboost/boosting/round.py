@@ -123,9 +123,9 @@ class Round:
         settings = self.problem.settings
 
         def by_rows() -> jax.Array:
-            weight = rules.weights(self.damped)[0]
-            cover, row = leaves.sums(weight[None]), rules.ratio(*leaves.kernels.total(weight, jnp.sign(weight)))
-            l2 = row * penalty.l2_rows(self.state.memory["noise"]) / 2
+            weight = rules.weights(self.damped)[:1]
+            cover, rows = leaves.all_sums(weight, jnp.sign(weight))
+            l2 = rules.ratio(cover.sum(), rows.sum()) * penalty.l2_rows(self.state.memory["noise"]) / 2
             return values * jnp.where(settings.reg_lambda == AUTOMATIC, rules.ratio(cover, cover + l2), 1)
 
         return settings.learning_rate * rules.finite(self.by_rule(lambda: values, by_rows, by_rows))
@@ -139,5 +139,5 @@ class Round:
         """Friedman's one Newton step under `method="gradient"`, where the loss has curvature; otherwise 0."""
         if self.problem.plan.method != "gradient":
             return jnp.zeros((len(self.state.raw), leaves.count), self.state.raw.dtype)
-        G, H = map(leaves.sums, rules.exact(self.objective, self.state.raw))
+        G, H = leaves.all_sums(*rules.exact(self.objective, self.state.raw))
         return jnp.where(H > 0, rules.ratio(-G, H + self._l2), 0)

@@ -70,7 +70,7 @@ def survey(
 
     def probe_in_turn(turn: jax.Array, sums: jax.Array) -> jax.Array:
         k = (kernels.row_index(len(signs)) + turn) % len(g)
-        return sums + probe(k, lambda terms: kernels.leaf_sums(terms[None], k, len(g))[0])
+        return sums + probe(k, lambda terms: kernels.leaf_sums([terms[None]], k, len(g))[0][0])
 
     if len(g) <= _FEW_OUTPUTS or objective.couples_rows:
         sums = objective.for_outputs(lambda k: probe(k, lambda terms: kernels.total(terms)[0])).T
@@ -142,5 +142,5 @@ def secant(kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.A
 
     g, h = objective.for_outputs(one_output)
     weight = weights(objective)
-    sum_h, sum_g, sum_weight = kernels.total(h, abs(g), weight)
-    return g, h + weight * (_FLOOR * ratio(jnp.maximum(sum_h, sum_g / window / 100), sum_weight))[:, None]
+    sums, sum_weight = kernels.moments(h, g), kernels.total(weight[0])
+    return g, h + weight * (_FLOOR * ratio(jnp.maximum(sums.h, sums.size / window / 100), sum_weight))[:, None]

@@ -53,7 +53,8 @@ def _apart(state: Any) -> tuple[dict[str, Any], Any]:
     """A state's scores, and the rest of it."""
     if state is None:
         return {}, None
-    return {"raw": state.raw, "valid_raw": state.valid_raw}, state._replace(raw=None, valid_raw=None)
+    by_row = "raw", "valid_raw", "terms"
+    return {name: getattr(state, name) for name in by_row}, state._replace(**dict.fromkeys(by_row))
 
 
 def _copied(tree: Any) -> Any:

@@ -27,6 +27,7 @@ class Scales(NamedTuple):
         lopsidedness: See `rules.lopsidedness`.
         spread: The targets' spread, where the search for a window starts.
         loss: The mean training loss.
+        weight: The summed weight of the training rows.
     """
 
     bend: jax.Array
@@ -34,6 +35,7 @@ class Scales(NamedTuple):
     lopsidedness: jax.Array
     spread: jax.Array
     loss: jax.Array
+    weight: Any = None
 
 
 class State(NamedTuple):
@@ -42,6 +44,7 @@ class State(NamedTuple):
     Attributes:
         raw: (outputs, padded rows) the training scores, offsets included.
         valid_raw: Likewise for the validation set, or None.
+        terms: (1, terms) the `Objective.values` of `raw`, which the next round must not raise.
         intercept: (outputs,)
         losses: "train" and perhaps "valid": the weighted mean loss.
         round: The rounds done.
@@ -55,6 +58,7 @@ class State(NamedTuple):
 
     raw: jax.Array
     valid_raw: Any
+    terms: Any
     intercept: jax.Array
     losses: dict[str, jax.Array]
     round: jax.Array
@@ -73,6 +77,13 @@ def mean_loss(kernels: Kernels, examples: Examples, raw: jax.Array) -> jax.Array
 
 def total_weight(kernels: Kernels, examples: Examples) -> jax.Array:
     return kernels.total(examples.objective.weight)[0]
+
+
+def refreshed(problem: Problem, state: State) -> State:
+    """With what a round takes over from the last one, for scores or a problem that did not come from that round."""
+    train, raw = lax.stop_gradient((problem.train._replace(binned=None), state.raw))  # type: ignore[arg-type]
+    scales = state.scales._replace(weight=total_weight(problem.plan.kernels, train))
+    return state._replace(terms=train.objective.values(raw)[None], scales=scales)
 
 
 def start(problem: Problem) -> State:
@@ -100,6 +111,7 @@ def _start(problem: Problem, _: None) -> tuple[State]:
     state = State(
         raw=raw,
         valid_raw=valid_raw,
+        terms=None,
         intercept=constant,
         losses=losses,
         round=jnp.int32(0),
@@ -111,7 +123,7 @@ def _start(problem: Problem, _: None) -> tuple[State]:
         status=status,
         fault=fault,
     )
-    return (state,)
+    return (refreshed(problem, state),)
 
 
 def _examine(problem: Problem) -> tuple:

@@ -15,9 +15,10 @@ from jaxboost.boosting import rules
 from jaxboost.boosting.leaves import Leaves, guard
 from jaxboost.boosting.problem import AUTOMATIC, CHANNELS, Problem
 from jaxboost.boosting.round import FEATURES, ROUNDING, SKETCH, Round
-from jaxboost.boosting.start import State, mean_loss, total_weight
+from jaxboost.boosting.start import State, mean_loss
 from jaxboost.boosting.transforms import searching, with_derivatives
 from jaxboost.kernels.dispatch import Kernels, Moments
+from jaxboost.kernels.ops import Stats
 from jaxboost.trees import chance, fixed_point, levels, variety
 from jaxboost.trees.constraints import make_monotone
 from jaxboost.trees.grow import grow
@@ -77,7 +78,7 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     splits, gain, leaf = _grow(now, g, h, moments, penalties) if leaf is None else (None, None, leaf)
 
     leaves = now.leaves(leaf)
-    G, H = leaves.sums(now.undamped(g)), leaves.sums(now.undamped(h))
+    G, H, cover = leaves.all_sums(now.undamped(g), now.undamped(h), now.objective.weight[None])
 
     def searched() -> tuple[jax.Array, jax.Array]:
         return now.searched_values(leaves, rules.ratio(-G, H + penalties.l2[:, None]))
@@ -86,9 +87,11 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     found = Found(splits, leaf, values, has_minimum, H)
     values = _offered(now, found)
     together = leaves.interact or bool(plan.limits.constraints.signs)
-    share, raw, loss, too_long = guard(leaves, state.raw, values, together=together, descend=plan.method == "auto")
+    terms, weight = state.terms[0], state.scales.weight
+    share, raw, terms, loss, _, too_long = guard(
+        leaves, state.raw, terms, values, together=together, descend=plan.method == "auto"
+    )
 
-    weight = total_weight(plan.kernels, problem.train)
     memory = {**state.memory, "window": window}
     if splits:
         usage = _for_trees(variety.record, memory["usage"], splits, gain)
@@ -98,9 +101,8 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
         memory |= penalty.estimate_noise(moments, G, H, fall, memory["overfit"], problem.settings.learning_rate)
     rounding = 64 * np.finfo(g.dtype).eps * (abs(loss) + abs(state.scales.loss) * weight)
     gives_up = _newton_fails(now, moments, -(G * values).sum(0), too_long & (not together), rounding)
-    learned = {"uses_secants": state.uses_secants | gives_up, "memory": memory}
+    learned = {"uses_secants": state.uses_secants | gives_up, "memory": memory, "terms": terms[None]}
 
-    cover = leaves.sums(now.objective.weight[None])
     grown = _for_trees(levels.finish, splits, gain, cover) if splits else levels.NO_TREE
     results = share * values, raw, loss / weight
     return found._replace(share=share), results, grown, _route_valid(problem, splits), learned
@@ -121,7 +123,7 @@ def _differentiable(problem: Problem, state: State, found: Found) -> tuple[jax.A
 
     def newton() -> Found:
         g, h = rules.exact(now.damped, state.raw)
-        G, H = leaves.sums(now.undamped(g)), leaves.sums(now.undamped(h))
+        G, H = leaves.all_sums(now.undamped(g), now.undamped(h))
         return found._replace(values=now.newton_values(leaves, G, H, now.penalties(kernels.moments(h, g))), weights=H)
 
     def searched() -> Found:
@@ -151,7 +153,7 @@ def _grow(now: Round, g: jax.Array, h: jax.Array, moments: Moments, penalties: P
             g, h, penalties = penalty.sketch(now.key(SKETCH), g, h, moments.h, penalties)
             moments = kernels.moments(h, g)
             limits = dataclasses.replace(limits, constraints=dataclasses.replace(limits.constraints, signs=()))
-    rounding = now.key(ROUNDING), kernels.row_index(g.shape[1])
+    seed = now.key(ROUNDING).astype(np.int32) + kernels.row_index(g.shape[1])[0]
     shares = settings.colsample_bytree, settings.colsample_bylevel
     by_default = (settings.reg_lambda == AUTOMATIC) & (settings.min_child_weight == AUTOMATIC)
 
@@ -168,10 +170,9 @@ def _grow(now: Round, g: jax.Array, h: jax.Array, moments: Moments, penalties: P
     def one_tree(index: jax.Array, g: jax.Array, h: jax.Array, moments: Moments, penalties: Penalties) -> tuple:
         usage = jnp.where(by_default, now.state.memory["usage"][index], 0)
         features = (sampled(index) * variety.preferences(usage, limits.depth)).astype(np.float32)
-        h_unit, g_unit = fixed_point.unit_for(jnp.stack([moments.h, moments.size]))
-        penalties, gain_unit = penalties.in_units(h_unit, g_unit)
-        stats = fixed_point.quantize(h, h_unit, *rounding), fixed_point.quantize(g, g_unit, *rounding)
-        splits, gain, leaf = kernels.on_platform(grow_here, binned, *stats, penalties, features)
+        units = fixed_point.unit_for(jnp.stack([moments.h, moments.size]))
+        (penalties, gain_unit), stats = penalties.in_units(*units), Stats(h, g, 1 / units, seed)
+        splits, gain, leaf = kernels.on_platform(grow_here, binned, stats, penalties, features)
         return splits, gain * gain_unit, leaf
 
     trees = len(g) if plan.tree_per_output else 1

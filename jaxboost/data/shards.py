@@ -103,7 +103,8 @@ class Shards:
             room[1] = 0, max(0, self.local_slots - codes.shape[1])
             return xp.pad(codes[:, : self.local_slots], room)
 
-        return Binned(self.place(arranged(binned.by_row), 1), self.place(arranged(binned.by_column), 1), binned.layout)
+        by_row, by_column = (self.place(arranged(codes), 1) for codes in (binned.by_row, binned.by_column))
+        return dataclasses.replace(binned, by_row=by_row, by_column=by_column)
 
 
 def deal(group: np.ndarray, devices: int) -> list[np.ndarray]:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from jax import lax
 from jaxboost.kernels.cuda import check as cuda
 from jaxboost.kernels.cuda.growth import Cuda
 from jaxboost.kernels.layout import Binned, Layout
-from jaxboost.kernels.ops import Backend, Choice, Scoring, Siblings, Splits
+from jaxboost.kernels.ops import Backend, Choice, Scoring, Siblings, Splits, Stats
 from jaxboost.kernels.xla.growth import Xla, add_exactly
 from jaxboost.kernels.xla.one_hot import OneHot
 
@@ -91,26 +91,28 @@ class Kernels:
             sums, first_slot = self.psum(lax.dynamic_slice_in_dim(sums, first_slot, nodes)), np.int32(0)
         return self.backend.best_splits(layout, sums, first_slot, count, scoring)
 
-    def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
-        """(columns, rows) -> (columns, leaves) over all devices, whatever the order of rows. Differentiable."""
-        return _leaf_sums(self, values, leaf, leaves)
+    def leaf_sums(self, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> list[jax.Array]:
+        """Each (columns, rows) -> (columns, leaves) over all devices, whatever the order of rows. Differentiable."""
+        ends = np.cumsum([len(part) for part in values])
+        return jnp.split(_leaf_sums(self, tuple(values), leaf, leaves), ends[:-1])
 
     def total(self, *values: jax.Array) -> jax.Array:
         """Sums over the last axis, the rows, of arrays of one shape; stacked."""
         terms = (self.backend.partial_sums(value.reshape(-1, value.shape[-1])) for value in values)
-        return jnp.stack([self._add_terms(part).reshape(values[0].shape[:-1]) for part in terms])
+        return self._add_terms(*terms).reshape(len(values), *values[0].shape[:-1])
 
     def moments(self, h: jax.Array, g: jax.Array) -> Moments:
         """Of (channels, rows) h ≥ 0 and g, over all devices. Differentiable."""
-        return Moments(*self._add_terms(_moments(self, h, g)))
+        return Moments(*self._add_terms(_moments(self, h, g)).reshape(-1, len(h)))
 
-    def _add_terms(self, terms: jax.Array) -> jax.Array:
-        in_one_leaf = jnp.zeros(terms.shape[-1], jnp.int32)
-        return self.leaf_sums(terms.reshape(-1, terms.shape[-1]), in_one_leaf, 1).reshape(terms.shape[:-1])
+    def _add_terms(self, *terms: jax.Array) -> jax.Array:
+        """The flat sums over the last axes."""
+        count = terms[0].shape[-1]
+        return _leaf_sums(self, tuple(part.reshape(-1, count) for part in terms), jnp.zeros(count, jnp.int32), 1)[:, 0]
 
     def exact_total(self, values: jax.Array) -> jax.Array:
         """The sum of (rows,), rounded once: if it falls in every leaf, it does not rise here."""
-        return self._add_terms(values)
+        return self._add_terms(values)[0]
 
     def row_index(self, rows: int) -> jax.Array:
         """The global index of each of this device's rows."""
@@ -121,12 +123,12 @@ class Kernels:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))  # a fit asks for a few shapes many times, and traces each once
-def _leaf_parts(kernels: Kernels, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+def _leaf_parts(kernels: Kernels, values: tuple[jax.Array, ...], leaf: jax.Array, leaves: int) -> jax.Array:
     return kernels.on_platform(lambda here, *args: here.backend.leaf_sums(*args, leaves), values, leaf)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 3))
-def _leaf_sums(kernels: Kernels, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+def _leaf_sums(kernels: Kernels, values: tuple[jax.Array, ...], leaf: jax.Array, leaves: int) -> jax.Array:
     parts = _leaf_parts(kernels, values, leaf, leaves)
     if kernels.axis is not None:
         parts = add_exactly(lax.all_gather(parts, kernels.axis, tiled=True))
@@ -135,7 +137,7 @@ def _leaf_sums(kernels: Kernels, values: jax.Array, leaf: jax.Array, leaves: int
 
 @_leaf_sums.defjvp
 def _leaf_sums_jvp(kernels: Kernels, leaves: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    tangent = jax.ops.segment_sum(tangents[0].T, primals[1], leaves).T
+    tangent = jnp.concatenate([jax.ops.segment_sum(part.T, primals[1], leaves).T for part in tangents[0]])
     return _leaf_sums(kernels, *primals, leaves), kernels.psum(tangent)
 
 
@@ -159,7 +161,7 @@ def _gpu_platform() -> str:
 def _check_cpu() -> None:
     """Raise unless the kernels load and sum a tiny table as NumPy does. Plain JAX would take longer to compile."""
     codes = np.arange(256 * 4, dtype=np.int64).reshape(4, 256) ** 2 % 7
-    g = np.arange(256, dtype=np.int32)[None] - 100
+    g = np.arange(256, dtype=np.float32)[None] * 512 - 2**16
     layout = Layout.of(np.full(4, 6), np.zeros(4, bool), (False,) * 4, 6)
     binned = Binned(codes.T[None].astype(np.uint8), codes.astype(np.uint8), layout)
     pair: Any = np.array([[0, 1]], np.int32)
@@ -169,7 +171,9 @@ def _check_cpu() -> None:
 
     def left_sums(binned: Binned, g: jax.Array, splits: Splits, siblings: Siblings) -> jax.Array:
         backend = load("cpu", "cpu")
-        rows = backend.split(binned, backend.start(binned, g * 0, g, 2), splits)
+        rows = backend.split(
+            binned, backend.start(binned, Stats(0 * g, g, jnp.ones((2, 1), g.dtype), jnp.int32(1)), 2)[0], splits
+        )
         return backend.left_sums(binned, rows, backend.empty_sums((2, 1, 2, layout.total_cells), g), siblings)
 
     found = np.asarray(jax.jit(left_sums)(binned, g, splits, siblings))[0, 0, 1, :24]

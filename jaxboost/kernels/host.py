@@ -32,11 +32,14 @@ def in_ranges(run: Callable[[int, int], Any], size: int, grain: int) -> None:
     return in_parallel(run, size, grain)
 
 
-def code_rows(read: Callable[[int, int], np.ndarray], rows: int, edges: np.ndarray, dtype: type) -> tuple[Any, ...]:
-    """`cpu.binning.code_rows`, or its twin at the precision of `edges`."""
+def code_rows(
+    read: Callable[[int, int], np.ndarray], rows: int, edges: np.ndarray, size: np.ndarray, dtype: type
+) -> tuple[Any, ...]:
+    """`cpu.binning.code_rows`, or its twin at the precision of `edges`; and whether the rows are bundled."""
     if not has_numba():
         with jax.enable_x64(True):
-            return jax.device_get(xla.code_rows(read(0, rows), edges, dtype))
+            return *jax.device_get(xla.code_rows(read(0, rows), edges, dtype)), False
     from jaxboost.kernels.cpu import binning as cpu
 
-    return cpu.code_rows(read, rows, edges, dtype)
+    bundled = jax.default_backend() == "cpu"
+    return *cpu.code_rows(read, rows, edges, size, dtype, bundled=bundled), bundled

@@ -12,8 +12,28 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 
 from jaxboost.kernels.layout import Binned, Layout
+
+COARSE = 256  # values of fewer units than this are rounded at random, so that many small ones still add up
+GOLDEN = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio, whose multiples are spread most evenly
+
+
+class Stats(NamedTuple):
+    """What rows add to sums, and how it becomes fixed point. There may be no channels.
+
+    Attributes:
+        h: (channels, rows) floats ≥ 0.
+        g: Likewise, of any sign.
+        scale: (2, channels) the powers of two that h and g are multiplied by.
+        seed: () int32. Row r is rounded by the top bits of `(seed + r) · GOLDEN`.
+    """
+
+    h: jax.Array
+    g: jax.Array
+    scale: jax.Array
+    seed: jax.Array
 
 
 class Splits(NamedTuple):
@@ -109,8 +129,8 @@ class Backend(Protocol):
     @property
     def loops_are_cheap(self) -> bool: ...
 
-    def start(self, binned: Binned, h: jax.Array, g: jax.Array, leaves: int) -> Any:
-        """All rows in leaf 0, with room for `leaves`. h ≥ 0 and g are (channels, rows) int32; channels may be 0."""
+    def start(self, binned: Binned, stats: Stats, leaves: int) -> tuple[Any, jax.Array]:
+        """All rows in leaf 0, with room for `leaves`; and their (channels, 2) sums."""
 
     def split(self, binned: Binned, rows: Any, splits: Splits) -> Any:
         """Move rows to the right sides' leaves."""
@@ -131,8 +151,8 @@ class Backend(Protocol):
         bins give, the middle of the run is taken. The choices of further nodes may be anything.
         """
 
-    def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
-        """Sum (columns, rows) floats by leaf, to (2, columns, leaves): the rounded sums, and what rounding left out.
+    def leaf_sums(self, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> jax.Array:
+        """Sum (columns, rows) arrays by leaf, to (2, all columns, leaves): rounded sums, and what rounding left out.
 
         They are accurate enough that the first does not depend on the order of rows, but for a rare last bit.
         A value that is not finite spoils its own leaf only.

@@ -10,18 +10,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_STEP = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio, whose multiples are spread most evenly
-_INVERSE = np.uint32(pow(int(_STEP), -1, 2**32))
+from jaxboost.kernels.ops import GOLDEN
+
+_INVERSE = np.uint32(pow(int(GOLDEN), -1, 2**32))
 
 
-def spaced(key: jax.Array, number: jax.Array) -> jax.Array:
+def _spaced(key: jax.Array, number: jax.Array) -> jax.Array:
     """`key + number · step` in uint32. XLA would hoist that product out of the rounds, and store it for every row."""
-    return ((jnp.asarray(key) * _INVERSE).astype(np.int32) + number).astype(np.uint32) * _STEP
+    return ((jnp.asarray(key) * _INVERSE).astype(np.int32) + number).astype(np.uint32) * GOLDEN
 
 
 def fold(key: jax.Array, number: Any) -> jax.Array:
     """A uint32 key for each of these integers."""
-    bits = spaced(jnp.asarray(key) + _STEP, jnp.asarray(number).astype(np.int32))
+    bits = _spaced(jnp.asarray(key) + GOLDEN, jnp.asarray(number).astype(np.int32))
     bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
     bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
     return bits ^ bits >> 16

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned
-from jaxboost.kernels.ops import Choice, Siblings, Splits
+from jaxboost.kernels.ops import Choice, Siblings, Splits, Stats
 from jaxboost.trees import prune
 from jaxboost.trees.constraints import Constraints, allowed_features, child_bounds
 from jaxboost.trees.split import Penalties, can_split, missing_side, node_values, scoring
@@ -74,15 +74,14 @@ def grow(
     kernels: Kernels,
     limits: Limits,
     binned: Binned,
-    h: jax.Array,
-    g: jax.Array,
+    stats: Stats,
     penalties: Penalties,
     preferences: jax.Array,
 ) -> tuple[Splits, jax.Array, jax.Array]:
     """The splits stacked over depth, their gains, and the leaf of each row.
 
-    h and g are (channels, rows) in fixed point, as are `penalties`.
-    `preferences` is (depth, features) float32, the weights of features' gains, and 0 for a feature that may not be used.
+    `penalties` are in the units of fixed point.
+    `preferences` is (depth, features) float32, the weights of features' gains: 0 for one that may not be used.
     """
     backend, layout, width = kernels.backend, binned.layout, limits.width
     in_tree = preferences.any(0)
@@ -103,7 +102,7 @@ def grow(
         state, level = _split(limits, penalties, membership, state._replace(sums=sums), choice, first_slot)
         return state._replace(rows=backend.split(binned, state.rows, level[0])), level
 
-    state = _root(kernels, limits, binned, h, g)
+    state = _root(kernels, limits, binned, stats)
     if backend.loops_are_cheap and kernels.axis is None:
         state, (splits, gain, priorities) = lax.scan(level, state, jnp.arange(limits.depth))
     else:
@@ -119,9 +118,10 @@ def grow(
     return splits, gain, leaf
 
 
-def _root(kernels: Kernels, limits: Limits, binned: Binned, h: jax.Array, g: jax.Array) -> Growth:
-    width, channels, (signs, sets) = limits.width, len(h), dataclasses.astuple(limits.constraints)
-    total = kernels.psum(jnp.stack([h.sum(1, np.int32), g.sum(1, np.int32)], 1))
+def _root(kernels: Kernels, limits: Limits, binned: Binned, stats: Stats) -> Growth:
+    width, channels, (signs, sets) = limits.width, len(stats.h), dataclasses.astuple(limits.constraints)
+    rows, total = kernels.backend.start(binned, stats, limits.grown_leaves)
+    total = kernels.psum(total)
     nodes = Nodes(
         leaf=jnp.zeros(width, np.int32),
         totals=jnp.broadcast_to(total, (width, channels, 2)),
@@ -130,7 +130,6 @@ def _root(kernels: Kernels, limits: Limits, binned: Binned, h: jax.Array, g: jax
         open_sets=jnp.ones((width, len(sets)), bool) if sets else None,
         last_feature=jnp.full(width, -1, np.int32) if sets else None,
     )
-    rows = kernels.backend.start(binned, h, g, limits.grown_leaves)
     sums = kernels.backend.empty_sums((2 * width, channels, 2, binned.layout.total_cells), total)
     best = jnp.zeros(limits.leaves - 1, np.float32) if limits.prunes else None
     return Growth(rows, sums, nodes, jnp.int32(1), jnp.full(width // 2, -1, np.int32), jnp.int32(1), best)

@@ -10,7 +10,7 @@ from jax import lax
 from jaxboost.data.schema import Schema, flagged
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned
-from jaxboost.kernels.ops import Splits
+from jaxboost.kernels.ops import Splits, Stats
 from jaxboost.kernels.xla.growth import goes_left
 from jaxboost.trees.tree import Level, Tree
 
@@ -81,8 +81,8 @@ def to_tree(grown: Grown, edges: Any, columns: Schema, *, vector_leaves: bool) -
 def route(kernels: Kernels, leaves: int, binned: Binned, splits: Splits) -> jax.Array:
     """The leaf of each of other rows than the tree grew on."""
     backend = kernels.backend
-    nothing = jnp.zeros((0, binned.by_column.shape[1]), np.int32)
-    rows = backend.start(binned, nothing, nothing, leaves)
+    nothing = jnp.zeros((0, binned.by_column.shape[1]), np.float32)
+    rows = backend.start(binned, Stats(nothing, nothing, nothing[:, :2].T, jnp.int32(0)), leaves)[0]
     rows = lax.scan(lambda rows, level: (backend.split(binned, rows, level), None), rows, splits)[0]
     return backend.leaf_of_row(rows, 1 + splits.count.sum(dtype=np.int32))
 

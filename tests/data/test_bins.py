@@ -10,6 +10,7 @@ from jaxboost.config import MAX_BINS
 from jaxboost.data.dataset import dataset
 from jaxboost.data.edges import sample
 from jaxboost.data.words import from_words
+from jaxboost.kernels.cpu.bundles import bundle
 
 
 def binned(X, **options):
@@ -37,7 +38,10 @@ def assert_coded(data, X):
     for f, (column, own) in enumerate(zip(X.T.astype(float), from_words(data.edges), strict=True)):
         expected[:rows, f] = np.where(np.isnan(column), 0, np.searchsorted(own, column) + 1)
     np.testing.assert_array_equal(by_column.T, expected[:, :features])
-    np.testing.assert_array_equal(np.hstack(by_row), expected)
+    for f in range(features):
+        first, size = f // 32 * 32, np.asarray(data.binned.layout.size)
+        column, unit, _ = bundle(size[first : first + 32], data.binned.bundled)
+        np.testing.assert_array_equal(by_row[f // 32, :, column[f % 32]] // unit[f % 32] % (size[f] + 1), by_column[f])
     assert (expected[:, :features].max(0) <= np.asarray(data.binned.layout.size)).all()
 
 

@@ -12,7 +12,7 @@ from jaxboost.kernels.cuda import check, growth
 from jaxboost.kernels.cuda.launch import MAX_GRID, TARGET
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned, Layout, row_shape
-from jaxboost.kernels.ops import Siblings
+from jaxboost.kernels.ops import Siblings, Stats
 from tests.kernels import simulator, test_growth
 from tests.kernels.lowering import custom_calls, lower_fit
 
@@ -56,16 +56,16 @@ def test_the_largest_shapes_can_be_launched(launches, rows, features, pairs, dty
 
     def level(binned, stats, sums, siblings, gain, values):
         backend = growth.Cuda()
-        state = backend.start(binned, stats, stats, 2 * pairs)
+        state, _ = backend.start(binned, Stats(stats, stats, stats[:2, :8], np.int32(0)), 2 * pairs)
         backend.left_sums(binned, state, sums, siblings)
         backend.best_cells(gain, binned.layout.start, binned.layout.cells)
-        backend.leaf_sums(values, state.leaf, 2 * pairs)
+        backend.leaf_sums([values], state.leaf, 2 * pairs)
 
     (groups, width), layout = row_shape(features), Layout(*[ints(features)] * 3, (), features, 0, 0)
     binned = Binned(ints(groups, rows, width, dtype=dtype), ints(features, rows, dtype=dtype), layout)
     inputs = (
         binned,
-        ints(8, rows),
+        ints(8, rows, dtype=np.float32),
         ints(4 * pairs, 8, 2, features),
         Siblings(ints(), ints(pairs, 2), ints(pairs), ints(), None),
     )
@@ -90,7 +90,7 @@ def test_leaf_sums_and_moments_can_be_batched_and_differentiated(simulated):
     values, leaf = rng.integers(-9, 9, (3, 1, 256)).astype(np.float32), rng.integers(0, 2, 256, np.int32)
 
     def total(values):
-        return kernels.leaf_sums(values, leaf, 2)[0, 1] + kernels.moments(values**2, values).h[0]
+        return kernels.leaf_sums([values], leaf, 2)[0][0, 1] + kernels.moments(values**2, values).h[0]
 
     found, slopes = jax.jit(jax.vmap(jax.value_and_grad(total)))(values)
     np.testing.assert_array_equal(found, (values * leaf + values**2).sum((1, 2)))
@@ -101,4 +101,4 @@ def test_more_slots_than_shared_memory_or_a_grid_holds(monkeypatch, simulated):
     monkeypatch.setattr(growth, "_HELD", 1)
     monkeypatch.setattr(growth, "MAX_GRID", 1)
     test_growth.test_splits_and_sums_match_numpy(growth.Cuda(), 500, 3, 5, 1)
-    test_growth.test_best_cells_take_the_middle_of_the_first_best_run(growth.Cuda())
+    test_growth.test_best_splits_match_numpy(growth.Cuda(), 6, 1)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxboost.kernels.cpu.binning import code_rows
 from jaxboost.kernels.dispatch import load
 from jaxboost.kernels.layout import GROUP, Binned, Layout, row_shape
-from jaxboost.kernels.ops import Siblings, Splits
+from jaxboost.kernels.ops import Scoring, Siblings, Splits, Stats
 
 
 @pytest.fixture(params=["xla", "cpu", "tpu", "simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -34,6 +35,22 @@ def random_table(rng, rows, features, most):
     return Binned(by_row, codes, Layout.of(size, has_missing, tuple(categorical.tolist()), most))
 
 
+def bundled(binned):
+    """The same rows, as they are binned for the CPU."""
+    layout, (_, rows) = binned.layout, binned.by_column.shape
+    place = np.arange(layout.size.max())
+    edges = np.where(place < layout.size[:, None] - 1, place + 1.0, np.inf)
+    X = np.where(binned.by_column.T == 0, np.nan, binned.by_column.T)
+    by_row, *_ = code_rows(lambda a, b: X[a:b], rows, edges, layout.size, binned.by_row.dtype, bundled=True)
+    return Binned(by_row[:, :rows], binned.by_column, layout, bundled=True)
+
+
+def whole_numbers(stats):
+    """(channels, 2, rows) multiples of 256, which fixed point leaves as they are."""
+    h, g = stats[:, 0].astype(np.float32), stats[:, 1].astype(np.float32)
+    return Stats(h, g, np.ones((2, len(h)), np.float32), np.int32(1))
+
+
 def naive_sums(binned, stats, chosen):
     """Each feature's (channels, 2, cells)."""
     layout = binned.layout
@@ -50,7 +67,7 @@ ONE_GROUP, TWO_GROUPS = (2081, 17, 255, 1), (600, 39, 12, 2)
 LARGE = (8193, 37, 20, 3), (40_000, 5, 700, 1), (20_000, 30, 300, 6)
 SHAPES = {
     "xla": [ONE, *LARGE[:2]],
-    "cpu": [ONE, ONE_GROUP, *LARGE],
+    "cpu": [ONE, ONE_GROUP, NARROW, TWO_GROUPS, *LARGE, (600_000, 23, 255, 1), (9000, 70, 3, 1)],
     "tpu": [(16_385, 3, 255, 1), WIDE_CODES],
     "simulated": [ONE, TWO_GROUPS, NARROW, WIDE_CODES],
     "cuda": [ONE, ONE_GROUP, TWO_GROUPS, NARROW, WIDE_CODES, *LARGE, (300_001, 13, 255, 1)],
@@ -69,9 +86,11 @@ SHAPES = {
 def test_splits_and_sums_match_numpy(backend, rows, features, most, channels):
     rng = np.random.default_rng(rows)
     binned = random_table(rng, rows, features, most)
-    layout, top = binned.layout, 2**30 // rows
+    if type(backend).__name__ == "Cpu" or rows == NARROW[0]:
+        binned = bundled(binned)
+    layout, top = binned.layout, min(2**30 // rows // 256, 2**16)
     stats = np.stack([rng.integers(0, top, (channels, rows)), rng.integers(-top, top, (channels, rows))], 1)
-    stats = (stats * (rng.random(rows) < 0.8)).astype(np.int32)
+    stats = (256 * stats * (rng.random(rows) < 0.8)).astype(np.int32)
     leaf, levels = np.zeros(rows, int), []
     for pairs in [[0, 1]], [[1, 2], [0, 3]]:
         pairs, feature = np.array([*pairs, [0, 0]][:2], np.int32), rng.integers(0, features, 2, np.int32)
@@ -85,7 +104,7 @@ def test_splits_and_sums_match_numpy(backend, rows, features, most, channels):
 
     @jax.jit
     def run(binned, stats, levels, wanted):
-        state = backend.start(binned, stats[:, 0], stats[:, 1], 4)
+        state, _ = backend.start(binned, whole_numbers(stats), 4)
         sums = backend.empty_sums((8, channels, 2, layout.total_cells), stats)
         sums = backend.left_sums(binned, state, sums, Siblings(*map(jnp.int32, (1, [[0, 0]], [-1], 0)), wanted))
         for splits, parents, first in zip(levels, ([0, 0], [5, 4]), (4, 0), strict=True):
@@ -105,37 +124,85 @@ def test_splits_and_sums_match_numpy(backend, rows, features, most, channels):
                     np.testing.assert_array_equal(sums[slot, ..., layout.start[f] :][..., : cells.shape[-1]], cells)
 
 
-START, CELLS = np.array([0, 1, 10, 200], np.int32), np.array([1, 9, 190, 40], np.int32)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_fixed_point_rounds_large_values_to_the_nearest_and_small_ones_without_bias(backend, dtype):
+    rng, rows = np.random.default_rng(0), 9000
+    h = np.stack([np.full(rows, 0.05), rng.uniform(100, 200, rows)]).astype(dtype)
+    g = np.stack([rng.normal(size=rows), np.full(rows, -0.01)]).astype(dtype)
+    stats = Stats(h, g, np.array([[4, 8], [64, 0.5]], dtype), np.int32(2**31 - 99))
+    with jax.enable_x64(dtype == np.float64):
+        found, plain = (jax.jit(lambda s, b=b: b.start(None, s, 2)[1])(stats) for b in (backend, load("xla", "cpu")))
+    np.testing.assert_array_equal(found, plain)
+    assert found[1, 0] == np.round(8 * h[1]).sum(dtype=float)
+    np.testing.assert_allclose([found[0, 0], found[1, 1]], [0.2 * rows, -0.005 * rows], atol=5)
 
 
-def test_ordered_sums_match_numpy(backend):
-    rng = np.random.default_rng(0)
-    sums = rng.integers(-1000, 1000, (3, 2, 2, 256), np.int32)
-    key = (rng.normal(size=(3, 256)).round(1) * (rng.random((3, 256)) < 0.7)).astype(np.float32)
-    ordered, keys = jax.jit(backend.ordered_sums)(sums, key, START, CELLS)
-    for f, cells in enumerate(map(slice, START, START + CELLS)):
-        at_most = key[:, cells, None] <= key[:, None, cells]
-        np.testing.assert_array_equal(ordered[..., cells], np.einsum("ncsi,nij->ncsj", sums[..., cells], at_most))
-        np.testing.assert_array_equal(keys[:, f], np.count_nonzero(key[:, cells], 1))
+def closeness(shared, own, sign, left):
+    """A gain with many ties, in whole numbers that every backend computes exactly."""
+    gain = shared[0] + sign - abs((left[0, 1] - own[0]).astype(np.float32))
+    return gain.__array_namespace__().where(gain > 0, gain, 0)
 
 
-def test_best_cells_take_the_middle_of_the_first_best_run(backend):
-    gain = np.random.default_rng(0).random((2, 256), np.float32)
-    gain[0, 20:25] = gain[0, 90] = gain[0, 238:250] = 2
-    gain[0, 1:10] = 0
-    best, cell = jax.jit(backend.best_cells)(gain, START, CELLS)
-    np.testing.assert_array_equal(cell[0], [0, 1, 22, 238])
-    np.testing.assert_array_equal(cell[1], [a + gain[1, a : a + n].argmax() for a, n in zip(START, CELLS, strict=True)])
-    np.testing.assert_array_equal(best, np.take_along_axis(gain, np.asarray(cell), 1))
+def by_gradient(shared, own, sums):
+    return [(abs(g.astype(np.float32)), g.astype(np.float32)) for _, g in sums]
+
+
+def naive_choice(layout, sums, scoring, node):
+    """The gain, feature, left sums and left codes of one node."""
+    top, best = 0, None
+    for f, size in enumerate(layout.size):
+        own = sums[..., layout.start[f] :][..., : layout.cells[f]]
+        cell, code, cost = np.arange(own.shape[-1])[:, None], np.arange(size + 1), 0
+        left, codes = own, np.where(code == 0, cell >= size, code <= cell % size + 1)
+        if layout.categorical[f]:
+            key = own[abs(own[:, 1]).max(1).argmax(), 1]
+            codes, cost = key[None] <= key[:, None], scoring.handicap[np.count_nonzero(key)]
+            left = own @ codes.T
+        gain = closeness(scoring.shared, scoring.own[node], scoring.signs[f], left)
+        first = last = gain.argmax()
+        while last + 1 < len(gain) and gain[last + 1] == gain[first]:
+            last += 1
+        if (merit := scoring.weights[node, f] * (gain[first] - cost)) > top:
+            top, best = merit, (gain[first], f, left[..., (first + last) // 2], codes[(first + last) // 2])
+    return best
+
+
+@pytest.mark.parametrize(("most", "channels"), [(6, 1), (150, 3)])
+def test_best_splits_match_numpy(backend, most, channels):
+    rng, nodes = np.random.default_rng(most), 12
+    layout = random_table(rng, 1, 7, most).layout
+    sums = rng.integers(-40, 40, (nodes + 2, channels, 2, layout.total_cells), np.int32)
+    sums = (sums * (rng.random((nodes + 2, 1, 1, layout.total_cells)) < 0.6)).astype(np.int32)
+    signs = tuple((rng.integers(-1, 2, 7) * ~np.array(layout.categorical)).tolist())
+    weights, handicap = rng.choice(np.float32([0, 0.5, 1]), (nodes, 7)), np.arange(most + 2, dtype=np.float32) // 40
+    weights[3], weights[4], weights[5] = 0, layout.categorical, ~np.array(layout.categorical)
+    numbers = np.float32([30]), rng.integers(-30, 10, (nodes, 1), np.int32), signs, weights, handicap
+    scoring = Scoring(closeness, by_gradient, *numbers)
+    on_device = scoring._replace(handicap=jnp.asarray(handicap))
+    choice = jax.jit(lambda layout, sums: backend.best_splits(layout, sums, np.int32(2), np.int32(11), on_device))
+    choice, kinds = jax.device_get(choice(layout, sums)), set()
+    for node in range(11):
+        if (best := naive_choice(layout, sums[2 + node], scoring, node)) is None:
+            assert choice.gain[node] == 0
+            continue
+        gain, feature, left, codes = best
+        assert (choice.gain[node], choice.feature[node], choice.missing_left[node]) == (gain, feature, codes[0])
+        np.testing.assert_array_equal(choice.left[node], left)
+        found = np.arange(1, len(codes)) <= choice.last_left[node]
+        if layout.categorical[feature]:
+            found = np.unpackbits(choice.categories[node].view(np.uint8), bitorder="little")[: len(found)]
+        np.testing.assert_array_equal(found, codes[1:])
+        kinds.add(layout.categorical[feature])
+    assert kinds == {False, True}
 
 
 def test_leaf_sums_are_rounded_once_and_keep_a_nan_in_its_leaf(backend):
     rows = 16_385
     rng = np.random.default_rng(rows)
     leaf = rng.integers(0, 7, rows, np.int32)
-    values = (rng.normal(size=(2, rows)) * 10.0 ** (3 * leaf - 9)).astype(np.float32)
+    values = (rng.normal(size=(5, rows)) * 10.0 ** (3 * leaf - 9)).astype(np.float32)
     values[1, 0] = np.nan
-    found = jax.jit(backend.leaf_sums, static_argnums=2)(values, leaf, 8)
+    found = jax.jit(backend.leaf_sums, static_argnums=2)([values[:2], values[2:]], leaf, 8)
     np.testing.assert_array_equal(found[0], np.float32([np.bincount(leaf, column, 8) for column in values]))
 
 
@@ -145,7 +212,7 @@ def test_leaf_sums_keep_what_rounding_leaves_out(backend, dtype, leaves):
     leaf = rng.choice([0, leaves // 3, leaves - 1], 5000).astype(np.int32)
     values = (rng.normal(size=(1, 5000)) * 10 ** rng.uniform(-3, 3, 5000)).astype(dtype)
     with jax.enable_x64(dtype == np.float64):
-        found = np.asarray(jax.jit(backend.leaf_sums, static_argnums=2)(values, leaf, leaves))[:, 0]
+        found = np.asarray(jax.jit(backend.leaf_sums, static_argnums=2)([values], leaf, leaves))[:, 0]
     assert np.count_nonzero(found[0]) == len(np.unique(leaf))
     for number in np.unique(leaf):
         error = math.fsum([*values[0, leaf == number], *-found[:, number]])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxboost.kernels.cpu.bundles import bundle
 from jaxboost.kernels.cpu.compiler import in_parallel, kernel
 from jaxboost.kernels.layout import GROUP, padded, row_shape
 
@@ -14,7 +15,13 @@ u64 = np.uint64  # unsigned indices spare Numba the test for negative ones
 
 
 def code_rows(
-    read: Callable[[int, int], np.ndarray], rows: int, edges: np.ndarray, dtype: type
+    read: Callable[[int, int], np.ndarray],
+    rows: int,
+    edges: np.ndarray,
+    size: np.ndarray,
+    dtype: type,
+    *,
+    bundled: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The twin of `xla.binning.code_rows`, on blocks of rows, so that no float copy of the table is ever whole.
 
@@ -22,7 +29,9 @@ def code_rows(
         read: Gives rows `start` to `stop` as a (rows, features) array of the dtype of `edges`, in C or Fortran order.
         rows: The number of rows.
         edges: (features, room), ascending, each row ending in +inf.
+        size: As in `Layout`.
         dtype: The type of a code.
+        bundled: As in `Binned`.
     """
     features, room = edges.shape
     groups, width = row_shape(features)
@@ -35,7 +44,7 @@ def code_rows(
     def run(start: int, stop: int) -> None:
         for first in range(start, stop, block_rows):
             block = read(first, min(stop, first + block_rows))
-            _code(*_flat(block), first, *guide, by_row, by_column, has_missing)
+            _code(*_flat(block), first, *guide, size, bundled, by_row, by_column, has_missing)
 
     in_parallel(run, rows, block_rows)
     return by_row, by_column, has_missing
@@ -96,6 +105,8 @@ def _code(
     scale: np.ndarray,
     before: np.ndarray,
     first_step: np.ndarray,
+    sizes: np.ndarray,
+    bundled: bool,
     by_row: np.ndarray,
     by_column: np.ndarray,
     has_missing: np.ndarray,
@@ -103,6 +114,11 @@ def _code(
     x = np.zeros(_TILE, values.dtype)
     below = np.zeros(_TILE, np.uint32)
     zero, top = values.dtype.type(0), values.dtype.type(before.shape[1] - 1)
+    places = np.empty((2, len(sizes)), np.uint32)
+    for first_feature in range(0, len(sizes), GROUP):
+        column, digit, _ = bundle(sizes[first_feature : first_feature + GROUP], bundled)
+        for f in range(len(column)):
+            places[0, first_feature + f], places[1, first_feature + f] = column[f], digit[f]
     for tile in range(0, rows, _TILE):
         size = u64(min(_TILE, rows - tile))
         for f in range(u64(len(table))):
@@ -126,7 +142,12 @@ def _code(
             for i in range(size):
                 by_column[f, row + i] = below[i] + (x[i] == x[i])
                 missing |= x[i] != x[i]
-            for i in range(size):
-                by_row[f // u64(GROUP), row + i, f % u64(GROUP)] = by_column[f, row + i]
+            group, own, factor = f // u64(GROUP), places[0, f], places[1, f]
+            if factor == 1:
+                for i in range(size):
+                    by_row[group, row + i, own] = by_column[f, row + i]
+            else:
+                for i in range(size):
+                    by_row[group, row + i, own] += by_column[f, row + i] * factor
             if missing:
                 has_missing[f] = True

@@ -8,9 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
-from llvmlite import binding
 from numba import extending
-from numba.core.registry import cpu_target
 
 CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
 intrinsic: Any = extending.intrinsic  # its own type counts the typing context as an argument of the call
@@ -42,16 +40,6 @@ def inner(function: Callable) -> Any:
 def reordered(function: Callable) -> Any:
     """As `inner`, for a function whose float sums may be reordered so that they vectorise."""
     return extending.register_jitable(error_model="numpy", no_cfunc_wrapper=True, fastmath={"reassoc", "nsz"})(function)
-
-
-def machine_code(module: Any) -> Any:
-    """An LLVM engine that holds this module, compiled for the processor that Numba compiles for."""
-    triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
-    machine = binding.Target.from_triple(triple).create_target_machine(processor, features, jit=True)
-    module.triple = triple
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
-    engine.finalize_object()
-    return engine
 
 
 def thread_count(n_jobs: int | None) -> int:

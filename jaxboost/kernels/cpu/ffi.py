@@ -5,7 +5,7 @@ call's operands and then its results as numbered buffers. Buffer 0 is the thread
 A handler cannot report an exception, so it leaves allocating and all real work to tasks (`pool.py`).
 """
 
-import ctypes
+import functools
 import hashlib
 import threading
 from collections.abc import Callable
@@ -19,7 +19,8 @@ from llvmlite import ir
 from numba import carray, types
 from numba.core import cgutils
 
-from jaxboost.kernels.cpu.compiler import c_function, inner, intrinsic, machine_code
+from jaxboost.kernels.cpu.compiler import c_function, inner, intrinsic
+from jaxboost.kernels.cpu.emit import WORD, with_table
 
 Frame = IntEnum("Frame", {"extension_start": 1, "api": 2, "ctx": 3, "args": 5, "rets": 10})
 Buffers = IntEnum("Buffers", {"size": 2, "args": 4})
@@ -32,7 +33,6 @@ METADATA_QUERY = 1
 API_VERSION = 1 << 32  # major 0, minor 1
 INTERNAL_ERROR = 13
 _FAILURE = np.frombuffer(b"A jaxboost CPU kernel ran out of memory or out of bounds.\0", np.uint8)
-_WORD = ir.IntType(64)
 
 
 @intrinsic
@@ -48,20 +48,28 @@ def call(typing: Any, function: Any, argument: Any) -> Any:
     """Call a C function from one word to one word."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.call(builder.inttoptr(args[0], ir.FunctionType(_WORD, [_WORD]).as_pointer()), [args[1]])
+        return builder.call(builder.inttoptr(args[0], ir.FunctionType(WORD, [WORD]).as_pointer()), [args[1]])
 
     return types.int64(types.int64, types.int64), emit
 
 
-@intrinsic
-def atomic_add(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """Add to an int64 element, and return what it held."""
+def _atomic(operation: str) -> Any:
+    """A function of an int64 array, an index and a value that changes the element, and returns what it held."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[2], "seq_cst")
+    @intrinsic
+    def atomic(typing: Any, array: Any, index: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            data = context.make_array(array)(context, builder, args[0]).data
+            return builder.atomic_rmw(operation, builder.gep(data, [args[1]]), args[2], "seq_cst")
 
-    return types.int64(array, types.int64, types.int64), emit
+        return types.int64(array, types.int64, types.int64), emit
+
+    return atomic
+
+
+atomic_add, atomic_exchange = _atomic("add"), _atomic("xchg")
+malloc: Any = types.ExternalFunction("malloc", types.int64(types.int64))
+free: Any = types.ExternalFunction("free", types.void(types.int64))
 
 
 def addressed(source: Callable[[int], None]) -> Any:
@@ -80,12 +88,12 @@ def addressed(source: Callable[[int], None]) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             context.add_linking_libs([compiled.library])
             name = builder.module.get_unique_name("entry")
-            entry = ir.Function(builder.module, ir.FunctionType(_WORD, [_WORD]), name)
+            entry = ir.Function(builder.module, ir.FunctionType(WORD, [WORD]), name)
             entry.linkage = "internal"
             body = ir.IRBuilder(entry.append_basic_block())
             status, _ = context.call_internal_no_propagate(body, compiled.fndesc, wanted, entry.args)
-            body.ret(body.zext(status.is_error, _WORD))
-            return builder.ptrtoint(entry, _WORD)
+            body.ret(body.zext(status.is_error, WORD))
+            return builder.ptrtoint(entry, WORD)
 
         return types.int64(), emit
 
@@ -155,43 +163,38 @@ def failure(frame: int) -> int:
     return api_call(frame, Api.XLA_FFI_Error_Create.value, np.int64(_FAILURE.ctypes.data), INTERNAL_ERROR, 0)
 
 
-_compiled: dict[Callable, Any] = {}
-_registered: dict[str, Any] = {}  # what keeps each handler's code alive
+_registered: dict[str, Any] = {}  # what keeps each target's code alive
 _registering = threading.Lock()
 
 
+@functools.cache
+def _compiled(handler: Callable[..., int]) -> Any:
+    return c_function(handler, types.int64(*[types.int64] * handler.__code__.co_argcount))
+
+
+@functools.cache
+def _target(handler: Callable[..., int], emitter: Any, *settings: Any) -> str:
+    """The name that XLA knows a handler by. A program holds only that, never an address."""
+    name, code = f"jaxboost_{handler.__name__.strip('_')}", _compiled(handler)
+    if functions := emitter and emitter(*settings):
+        name += "_" + hashlib.sha256(str(functions[0].module).encode()).hexdigest()[:16]
+    if name not in _registered:
+        _registered[name], entry = with_table(code.address, functions) if functions else (code, code.ctypes)
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(entry), platform="cpu")
+    return name
+
+
 def launch(
-    handler: Callable[..., int], threads: int, results: Any, *operands: Any, aliases: Any = (), functions: Any = ()
+    handler: Callable[..., int], threads: int, results: Any, *operands: Any, aliases: Any = (), emitted: Any = (None,)
 ) -> Any:
     """Call a handler from JAX, compiling it on first use.
 
-    `aliases` lists the operands whose memory the first results take over. Given `functions` of one LLVM module, the
-    handler also receives the address of a table of theirs. The program holds no address, only a name for the code.
+    `aliases` lists the operands whose memory the first results take over. `emitted` is a function that gives a list
+    of `emit.Function`s, followed by its hashable arguments. The handler then also receives the address of their table.
     """
-    name = f"jaxboost_{handler.__name__.strip('_')}"
-    if functions:
-        name += "_" + hashlib.sha256(str(functions[0].module).encode()).hexdigest()[:16]
     with _registering:
-        if handler not in _compiled:
-            _compiled[handler] = c_function(handler, types.int64(*[types.int64] * (1 + bool(functions))))
-        if name not in _registered:
-            code = _compiled[handler]
-            _registered[name], entry = _with_table(code.address, functions) if functions else (code, code.ctypes)
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(entry), platform="cpu")
+        name = _target(handler, *emitted)
     shared = {operand + 1: result for result, operand in enumerate(aliases)}
     return jax.ffi.ffi_call(name, results, input_output_aliases=shared, vmap_method="sequential")(
         np.int32(threads), *operands
     )
-
-
-def _with_table(handler: int, functions: list) -> tuple[Any, Any]:
-    """The compiled functions, and a C function that calls `handler(frame, table)`."""
-    module = functions[0].module
-    addresses = ir.Constant.literal_array(functions)
-    table = cgutils.global_constant(module, "table", addresses)
-    entry = ir.Function(module, ir.FunctionType(_WORD, [_WORD]), "entry")
-    body = ir.IRBuilder(entry.append_basic_block())
-    target = body.inttoptr(_WORD(handler), ir.FunctionType(_WORD, [_WORD, _WORD]).as_pointer())
-    body.ret(body.call(target, [entry.args[0], body.ptrtoint(table, _WORD)]))
-    engine = machine_code(module)
-    return engine, ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(engine.get_function_address("entry"))

@@ -1,14 +1,15 @@
 """The `cpu` backend. `kernels/ops.py` states what each operation does."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 
-from jaxboost.kernels.cpu import histogram, partition, search, totals
+from jaxboost.kernels.cpu import histogram, partition, rounding, search, totals
 from jaxboost.kernels.cpu.partition import Rows
 from jaxboost.kernels.layout import Binned, Layout
-from jaxboost.kernels.ops import Choice, Scoring, Siblings, Splits
+from jaxboost.kernels.ops import Choice, Scoring, Siblings, Splits, Stats
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,8 +17,8 @@ class Cpu:
     threads: int
     loops_are_cheap = True
 
-    def start(self, binned: Binned, h: jax.Array, g: jax.Array, leaves: int) -> Rows:
-        return partition.start(self.threads, h, g, leaves)
+    def start(self, binned: Binned, stats: Stats, leaves: int) -> tuple[Rows, jax.Array]:
+        return rounding.start(self.threads, stats, leaves)
 
     def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
         return partition.split(self.threads, binned, rows, splits)
@@ -40,5 +41,5 @@ class Cpu:
     def moments(self, h: jax.Array, g: jax.Array) -> jax.Array:
         return totals.moments(self.threads, h, g)
 
-    def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+    def leaf_sums(self, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> jax.Array:
         return totals.leaf_sums(self.threads, values, leaf, leaves)

@@ -13,10 +13,11 @@ import numpy as np
 from llvmlite import ir
 
 from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.emit import WORD, Function
 from jaxboost.kernels.cpu.ffi import call
 
 WIDTH = 8
-_WORD, _INT, _FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+_INT, _FLOAT = ir.IntType(32), ir.FloatType()
 _INTS, _FLOATS = ir.VectorType(_INT, WIDTH), ir.VectorType(_FLOAT, WIDTH)
 SHARED, OWN, FEATURE, _CELLS, _STRIDE, _LOW, _HIGH, OUT, OUT_STRIDE, REQUEST = range(10)
 
@@ -74,14 +75,9 @@ def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any,
     `shared` and `own` are pytrees with the shapes and 32-bit types of what lies at those addresses, leaf after leaf.
     `feature` is one float32, `sums` is (channels, 2) int32 of one cell, and the results are float32.
     """
-    function = ir.Function(module, ir.FunctionType(_WORD, [_WORD]), module.get_unique_name("formula"))
-    before, loop, after = (ir.IRBuilder(function.append_basic_block()) for _ in range(3))
-
-    def place(builder: Any, address: Any, index: Any, element: Any, kind: Any = None) -> Any:
-        found = builder.gep(builder.inttoptr(address, element.as_pointer()), [index])
-        return builder.bitcast(found, (kind or element).as_pointer())
-
-    request = [before.load(place(before, function.args[0], _WORD(k), _WORD)) for k in range(REQUEST)]
+    function = Function(module, REQUEST)
+    before, request = function.builder, function.request
+    loop, after = (ir.IRBuilder(before.append_basic_block()) for _ in range(2))
 
     def spread(value: Any, builder: Any = before) -> Any:
         empty = ir.VectorType(value.type, WIDTH)(ir.Undefined)
@@ -90,24 +86,24 @@ def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any,
     def array(items: list, shape: tuple[int, ...], *, varies: bool) -> Any:
         return np.array([Lanes(item, varies, (before, loop)) for item in items], object).reshape(shape)[()]
 
-    def numbers(address: Any, tree: Any) -> Any:
+    def numbers(field: int, tree: Any) -> Any:
         leaves, structure = jax.tree.flatten(tree)
         found, first = [], 0
         for leaf in leaves:
             kind, indices = _FLOAT if leaf.dtype == np.float32 else _INT, range(first, first := first + leaf.size)
-            items = [spread(before.load(place(before, address, _WORD(k), kind))) for k in indices]
+            items = [spread(before.load(function.place(field, WORD(k), kind))) for k in indices]
             found.append(array(items, leaf.shape, varies=False))
         return jax.tree.unflatten(structure, found)
 
-    first, cell = before.and_(request[_LOW], _WORD(-WIDTH)), loop.phi(_WORD)
+    first, cell = before.and_(request[_LOW], WORD(-WIDTH)), loop.phi(WORD)
 
-    def line(address: int, stride: int, index: int, at: Any, kind: Any) -> Any:
-        offset = loop.add(before.mul(request[stride], _WORD(index)), at)
-        return place(loop, request[address], offset, kind.element, kind)
+    def line(field: int, stride: int, index: int, at: Any, kind: Any) -> Any:
+        offset = loop.add(before.mul(request[stride], WORD(index)), at)
+        return loop.bitcast(function.place(field, offset, kind.element, loop), kind.as_pointer())
 
     sums = [loop.load(line(_CELLS, _STRIDE, k, cell, _INTS), align=4) for k in range(2 * channels)]
     trees = zip((SHARED, OWN, FEATURE), (shared, own, np.float32(0)), strict=True)
-    results = formula(*(numbers(request[k], tree) for k, tree in trees), array(sums, (channels, 2), varies=True))
+    results = formula(*(numbers(k, tree) for k, tree in trees), array(sums, (channels, 2), varies=True))
     offset = loop.sub(cell, request[_LOW])
     for index, result in enumerate(results):
         loop.store(result.value, line(OUT, OUT_STRIDE, index, offset, _FLOATS), align=4)
@@ -120,15 +116,15 @@ def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any,
         loop.position_at_start(loop.block)
         earlier = loop.phi(_INTS)
     highest = loop.select(loop.icmp_signed(">", bits, earlier), bits, earlier)
-    following = loop.add(cell, _WORD(WIDTH))
+    following = loop.add(cell, WORD(WIDTH))
     for phi, initial, later in (cell, first, following), (earlier, _INTS(None), highest):
         phi.add_incoming(initial, before.block)
         phi.add_incoming(later, loop.block)
     before.branch(loop.block)
     loop.cbranch(loop.icmp_signed("<", following, request[_HIGH]), loop.block, after.block)
     reduce = module.declare_intrinsic(f"llvm.vector.reduce.smax.v{WIDTH}i32", (), ir.FunctionType(_INT, [_INTS]))
-    after.ret(after.zext(after.call(reduce, [highest]), _WORD))
-    return function
+    after.ret(after.zext(after.call(reduce, [highest]), WORD))
+    return before.function
 
 
 @inner

@@ -28,50 +28,6 @@ class Rows(NamedTuple):
     stats: jax.Array
 
 
-def start(threads: int, h: jax.Array, g: jax.Array, leaves: int) -> Rows:
-    channels, rows = h.shape
-    lanes = 1 if channels == 1 else LANES
-    shapes = (
-        (rows,),
-        (min(64, 1 << (rows // 8192).bit_length(), max(8 * threads, rows // 32768)), leaves, 2, 2),
-        (-(-channels // lanes), rows, lanes, 2),
-    )
-    return Rows(*launch(_start_rows, threads, [jax.ShapeDtypeStruct(s, np.int32) for s in shapes], h, g))
-
-
-@addressed
-def _start_tile(ticket: int) -> None:
-    frame, _, tile = read_ticket(ticket)
-    h, g, order = flat(frame, 1, np.uint32), flat(frame, 2, np.uint32), flat(frame, 3, np.uint32)
-    bounds, stats = flat(frame, 4, np.uint32), flat(frame, 5, np.uint64)
-    channels, rows, tiles, lanes = shape(frame, 1)[0], len(order), shape(frame, 4)[0], shape(frame, 5)[2]
-    low, high = u64(rows * tile // tiles), u64(rows * (tile + 1) // tiles)
-    adds, middle = np.zeros(high - low, np.uint32), low
-    for channel in range(shape(frame, 5)[0] * lanes):
-        source, target = u64(min(channel, channels - 1) * rows), u64(channel // lanes * rows * lanes + channel % lanes)
-        for row in range(low, high):
-            stats[target + row * u64(lanes)] = u64(h[source + row]) | u64(g[source + row]) << u64(32)
-            adds[row - low] |= h[source + row] | g[source + row]
-    for row in range(low, high):
-        order[row], middle = row, middle + u64(adds[row - low] != 0)
-    if middle < high:
-        middle = low
-        for row in range(low, high):  # `adds` is reused for the idle rows, behind where it is read
-            is_adding = u64(adds[row - low] != 0)
-            order[middle], adds[row - middle] = row, row
-            middle += is_adding
-        for at in range(middle, high):
-            order[at] = adds[at - middle]
-    root = 4 * tile * shape(frame, 4)[1]
-    bounds[root], bounds[root + 1], bounds[root + 2], bounds[root + 3] = low, middle, middle, high
-
-
-def _start_rows(frame: int) -> int:
-    if answered_query(frame):
-        return 0
-    return run_tasks(frame, _start_tile(), shape(frame, 4)[0], threads_for(frame, 2 * shape(frame, 3)[0]), 0)
-
-
 def split(threads: int, binned: Binned, rows: Rows, splits: Splits) -> Rows:
     results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in rows[:2]]
     order, bounds = launch(_split_rows, threads, results, *rows[:2], binned.by_column, *splits, aliases=(0, 1))

@@ -4,18 +4,26 @@ The pool promises no parallelism, so the caller works too and waits for tasks, n
 start after the call has returned; the job record lives until its last owner lets go.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import types
 
 from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import Api, Frame, addressed, api_call, atomic_add, call, failure, flat, word, words
+from jaxboost.kernels.cpu.ffi import (
+    Api,
+    Frame,
+    addressed,
+    api_call,
+    atomic_add,
+    call,
+    failure,
+    flat,
+    free,
+    malloc,
+    word,
+    words,
+)
 
 _NEXT, _DONE, _FAILED, _OWNERS, _TASKS, _FUNCTION, _FRAME, _SHARED = range(8)
 _WAKING = 12_000  # about the nanoseconds of work that it pays to wake a thread for
-_malloc: Any = types.ExternalFunction("malloc", types.int64(types.int64))
-_free: Any = types.ExternalFunction("free", types.void(types.int64))
 
 
 @inner
@@ -35,7 +43,7 @@ def _work(job: int) -> None:
 @inner
 def _release(job: int) -> None:
     if atomic_add(words(job, 8), _OWNERS, -1) == 1:
-        _free(job)
+        free(job)
 
 
 @addressed
@@ -60,7 +68,7 @@ def threads_for(frame: int, nanoseconds: int) -> int:
 def run_tasks(frame: int, function: int, tasks: int, threads: int, shared: int) -> int:
     """Call the function at this address with a ticket for each task. Returns an `XLA_FFI_Error`, or 0."""
     helpers = max(0, min(threads, tasks) - 1)
-    job = _malloc(64)
+    job = malloc(64)
     if not job:
         return failure(frame)
     record = words(job, 8)

@@ -1,76 +1,73 @@
-"""The innermost loop of a histogram, emitted as straight-line code: Numba neither unrolls nor vectorises it."""
+"""The innermost loop of a histogram, emitted as straight-line code for each count of columns.
 
-import contextlib
+Numba neither unrolls nor vectorises it, and even well-predicted branches between columns cost a tenth.
+"""
+
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
 
-from jaxboost.kernels.cpu.compiler import intrinsic
+from jaxboost.kernels.cpu.emit import WORD, Function
+from jaxboost.kernels.layout import GROUP
 
-STRIDE = 264  # cells from one uint8 feature to the next: with a power of two, low codes would share cache sets
-HALF = 16  # features whose cells fill the first-level cache
+STRIDE = 264  # cells from one uint8 column to the next: with a power of two, low codes would share cache sets
+HALF = 16  # columns whose cells fill the first-level cache
 AHEAD = 32  # prefetch distance in rows
-_WORD, _INT = ir.IntType(64), ir.IntType(32)
-_CELLS, _ZERO, _CODES, _WIDTH, _COLUMNS, _STATS, _RUN = range(7)
+CELLS, ZERO, CODES, WIDTH, COLUMNS, COUNT, STATS, RUN, ROWS, REQUEST = range(10)
+_INT = ir.IntType(32)
 
 
-@intrinsic
-def add_rows(
-    typing: Any, cells: Any, zero: Any, codes: Any, width: Any, columns: Any, stats: Any, run: Any, lanes: Any
-) -> Any:
-    """`cells[zero[k] + codes[row * width + columns[k]]] += stats[row]`, for each row of `run` but the last `AHEAD`.
+def adders(dtype: np.dtype, lanes: int) -> list[Any]:
+    """`cells[zero[k] + codes[row * width + columns[k]]] += stats[row]`, for `count` columns and the `rows` of `run`.
 
-    `zero` has an even length of at most `HALF`. For uint8 codes `zero[k]` must be `k * STRIDE`, which costs no load.
-    `columns` may be None for all in order, and is read in fours. `cells` and `stats` are flat int64 arrays with rows
-    of `len(lanes)`, which are added as one vector.
+    The first function takes columns in order, and the second those listed. `count` is at most `HALF`; for the first
+    it may be any multiple of 4. For uint8 codes `zero[k]` must be `k * STRIDE`, which costs no load. Entries of `cells`
+    and `stats` are `lanes` int64, added as one vector. `run` holds `AHEAD` more uint32 than it has rows.
     """
+    module = ir.Module()
+    return [_adder(module, ir.IntType(8 * dtype.itemsize), lanes, listed=listed) for listed in (False, True)]
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def array(argument: int) -> Any:
-            return context.make_array(signature.args[argument])(context, builder, args[argument])
 
-        def element(argument: int, index: Any, length: int = 1) -> Any:
-            """The address of `length` elements."""
-            if context.enable_boundscheck:
-                last = builder.add(index, _WORD(length - 1))
-                cgutils.do_boundscheck(context, builder, last, array(argument).nitems)
-            return builder.gep(array(argument).data, [index])
+def _adder(module: Any, code: Any, lanes: int, *, listed: bool) -> Any:
+    function, entry = Function(module, REQUEST), WORD if lanes == 1 else ir.VectorType(WORD, lanes)
+    builder, place, request = function.builder, function.place, function.request
 
-        def number(argument: int, index: Any) -> Any:
-            return builder.zext(builder.load(element(argument, index)), _WORD)
+    def number(field: int, index: Any, kind: Any = WORD) -> Any:
+        return builder.zext(builder.load(place(field, index, kind)), WORD)
 
-        def vector(argument: int, index: Any) -> Any:
-            place = element(argument, builder.mul(index, _WORD(len(lanes))), len(lanes))
-            return place if len(lanes) == 1 else builder.bitcast(place, ir.VectorType(_WORD, len(lanes)).as_pointer())
+    def four_codes(at: Any, k: int) -> list:
+        """Loads are what limits the speed, so neighbours come in one word."""
+        first = builder.bitcast(place(CODES, builder.add(at, WORD(k)), code), ir.IntType(4 * code.width).as_pointer())
+        word = builder.zext(builder.load(first, align=1), WORD)
+        return [builder.and_(builder.lshr(word, WORD(j * code.width)), WORD(2**code.width - 1)) for j in range(4)]
 
-        def four_codes(at: Any, k: int) -> list:
-            """Loads are what limits the speed, so neighbours come in one word."""
-            if columns != types.none:
-                return [number(_CODES, builder.add(at, number(_COLUMNS, _WORD(k + j)))) for j in range(4)]
-            bits = codes.dtype.bitwidth
-            place = builder.bitcast(element(_CODES, builder.add(at, _WORD(k)), 4), ir.IntType(4 * bits).as_pointer())
-            word = builder.zext(builder.load(place, align=1), _WORD)
-            return [builder.and_(builder.lshr(word, _WORD(j * bits)), _WORD(2**bits - 1)) for j in range(4)]
+    def add_row(index: Any, count: int) -> None:
+        row, ahead = number(RUN, index, _INT), number(RUN, builder.add(index, WORD(AHEAD)), _INT)
+        _prefetch(builder, place(CODES, builder.mul(ahead, request[WIDTH]), code))
+        _prefetch(builder, place(STATS, ahead, entry))
+        stat, at = builder.load(place(STATS, row, entry), align=8), builder.mul(row, request[WIDTH])
+        for k in range(count):
+            if listed:
+                found = [number(CODES, builder.add(at, number(COLUMNS, WORD(k))), code)] * 4
+            elif k % 4 == 0:
+                found = four_codes(at, k)
+            origin = WORD(k * STRIDE) if code.width == 8 else number(ZERO, WORD(k))
+            cell = place(CELLS, builder.add(found[k % 4], origin), entry)
+            builder.store(builder.add(builder.load(cell, align=8), stat), cell, align=8)
 
-        with cgutils.for_range(builder, builder.sub(array(_RUN).nitems, _WORD(AHEAD))) as loop:
-            row, ahead = number(_RUN, loop.index), number(_RUN, builder.add(loop.index, _WORD(AHEAD)))
-            _prefetch(builder, element(_CODES, builder.mul(ahead, args[_WIDTH])))
-            _prefetch(builder, vector(_STATS, ahead))
-            stat, at = builder.load(vector(_STATS, row), align=8), builder.mul(row, args[_WIDTH])
-            with contextlib.ExitStack() as nested:
-                for k in range(HALF):
-                    if k and k % 2 == 0:
-                        more = builder.icmp_signed(">", array(_ZERO).nitems, _WORD(k))
-                        nested.enter_context(builder.if_then(more, likely=True))
-                    if k % 4 == 0:
-                        found = four_codes(at, k)
-                    origin = _WORD(k * STRIDE) if codes.dtype == types.uint8 else number(_ZERO, _WORD(k))
-                    cell = vector(_CELLS, builder.add(found[k % 4], origin))
-                    builder.store(builder.add(builder.load(cell, align=8), stat), cell, align=8)
-
-    return types.void(cells, zero, codes, types.int64, columns, stats, run, lanes), emit
+    end = builder.append_basic_block()
+    jump = builder.switch(request[COUNT], end)
+    for count in [*range(1, HALF + 1), *range(HALF + 4, 0 if listed else GROUP + 1, 4)]:
+        jump.add_case(WORD(count), block := builder.append_basic_block())
+        builder.position_at_end(block)
+        with cgutils.for_range(builder, request[ROWS]) as loop:
+            add_row(loop.index, count)
+        builder.branch(end)
+    builder.position_at_end(end)
+    builder.ret(WORD(0))
+    return builder.function
 
 
 def _prefetch(builder: Any, address: Any) -> None:

@@ -1,6 +1,5 @@
 """`best_splits` on CPU. A task scores one node's cells while they are in cache, and keeps only each feature's best."""
 
-import functools
 from typing import Any
 
 import jax
@@ -28,22 +27,25 @@ _GAIN, _LEFT, _KNOWN, _FEATURE, _LAST_LEFT, _MISSING_LEFT, _CATEGORIES = range(1
 def best_splits(threads: int, layout: Layout, sums: jax.Array, first: Any, count: Any, scoring: Scoring) -> Choice:
     shared, own = scoring.shared, scoring.own
     nodes, channels = len(jax.tree.leaves(own)[0]), sums.shape[1]
-    formulas = [lambda *args: [scoring.gain(*args)]]
-    if layout.category_cells:
-        formulas += [functools.partial(_order, scoring, channel) for channel in range(channels)]
-    module, of_node = ir.Module(), jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), own)
-    functions = [lanes.add_formula(module, formula, shared, of_node, channels) for formula in formulas]
+    of_node = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), own)
+    leaves, structure = jax.tree.flatten((shared, of_node))
+    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+    emitted = _formulas, scoring.gain, scoring.order if layout.category_cells else None, channels, structure, shapes
     sides, index = ((nodes, channels, 2), np.int32), (nodes, np.int32)
     shapes = (nodes, np.float32), sides, sides, index, index, (nodes, bool), ((nodes, layout.category_words), np.uint32)
     results = [jax.ShapeDtypeStruct(np.ravel(size).tolist(), dtype) for size, dtype in shapes]
     cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells)
     signs = np.array(scoring.signs or [0] * len(layout.categorical), np.float32)
     numbers = _as_words(shared, 1), _as_words(own, nodes), signs, scoring.weights, scoring.handicap
-    return Choice(*launch(_best_splits, threads, results, sums, first, count, *cells, *numbers, functions=functions))
+    return Choice(*launch(_best_splits, threads, results, sums, first, count, *cells, *numbers, emitted=emitted))
 
 
-def _order(scoring: Scoring, channel: int, shared: Any, own: Any, _: Any, sums: Any) -> tuple[Any, Any]:
-    return scoring.order(shared, own, sums)[channel]
+def _formulas(gain: Any, order: Any, channels: int, structure: Any, shapes: tuple) -> list[Any]:
+    """The gain and, with categories, each channel's order."""
+    formulas, module = [lambda *args: [gain(*args)]], ir.Module()
+    for channel in range(channels if order else 0):
+        formulas.append(lambda shared, own, _, sums, channel=channel: order(shared, own, sums)[channel])
+    return [lanes.add_formula(module, formula, *structure.unflatten(shapes), channels) for formula in formulas]
 
 
 def _as_words(tree: Any, rows: int) -> jax.Array:

@@ -1,57 +1,100 @@
 """Sums of floats over rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
-from jaxboost.kernels.cpu.compiler import inner, reordered
+from jaxboost.kernels.cpu.compiler import inner, intrinsic, reordered
 from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, shape
 from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
 from jaxboost.kernels.layout import BLOCK
 
 u64 = np.uint64
 _WAYS = 4  # running sums for each leaf, so that neighbouring rows of one leaf do not wait for each other
+_COLUMNS = 4  # summed in one pass
+_ARRAYS, _LEAF, _VALUES = range(1, 4)  # the buffers of `leaf_sums`: the last is the first of so many arrays
 
 
-def leaf_sums(threads: int, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+def leaf_sums(threads: int, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> jax.Array:
     """Summed in float64. The parts depend on the shape alone, so the result does not depend on the threads."""
-    parts = max(1, min(64, len(leaf) // max(16384, 16 * leaves)))
-    sums, partial = (2, len(values), leaves), (parts, len(values), leaves, 2)
-    results = [jax.ShapeDtypeStruct(sums, values.dtype), jax.ShapeDtypeStruct(partial, np.uint32)]
-    return launch(_leaf_sums, threads, results, values, leaf if leaves > 1 else leaf[:0])[0]
+    parts, columns = max(1, min(64, len(leaf) // max(16384, 32 * leaves))), sum(map(len, values))
+    sums, partial = (2, columns, leaves), (parts, columns, leaves, 2)
+    results = [jax.ShapeDtypeStruct(sums, dtype := jnp.result_type(*values)), jax.ShapeDtypeStruct(partial, np.uint32)]
+    operands = np.int32(len(values)), leaf if leaves > 1 else leaf[:0], *(part.astype(dtype) for part in values)
+    return launch(_leaf_sums, threads, results, *operands)[0]
+
+
+@intrinsic
+def _add_together(typing: Any, sums: Any, at: Any, values: Any) -> Any:
+    """Add a tuple of floats to as many float64 sums, as one vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        array, wide = context.make_array(sums)(context, builder, args[0]), ir.VectorType(ir.DoubleType(), len(values))
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, builder.add(args[1], args[1].type(len(values) - 1)), array.nitems)
+        terms = ir.VectorType(args[2].type.element, len(values))(ir.Undefined)
+        for k, value in enumerate(cgutils.unpack_tuple(builder, args[2])):
+            terms = builder.insert_element(terms, value, ir.IntType(32)(k))
+        place = builder.bitcast(builder.gep(array.data, [args[1]]), wide.as_pointer())
+        builder.store(builder.fadd(builder.load(place, align=8), builder.fpext(terms, wide)), place, align=8)
+
+    return types.void(sums, types.uint64, values), emit
+
+
+@inner
+def _column(frame: int, column: int, low: int, high: int, dtype: Any) -> Any:
+    buffer = _VALUES
+    while column >= shape(frame, buffer)[0]:
+        buffer, column = buffer + 1, column - shape(frame, buffer)[0]
+    return flat(frame, buffer, dtype)[column * shape(frame, buffer)[1] :][low:high]
 
 
 @reordered
-def _add_by_leaf(values: Any, leaf: Any, sums: Any) -> None:
-    if len(sums) == _WAYS:
-        total = 0.0
-        for row in range(u64(len(values))):
-            total += values[row]
-        sums[0] = total
-    whole = u64(len(leaf) // _WAYS * _WAYS)
-    for row in range(u64(0), whole, u64(_WAYS)):
-        for way in range(u64(_WAYS)):
-            sums[u64(leaf[row + way]) * u64(_WAYS) + way] += values[row + way]
-    for row in range(whole, u64(len(leaf))):
-        sums[u64(leaf[row]) * u64(_WAYS)] += values[row]
+def _add_by_leaf(frame: int, first: int, count: int, low: int, high: int, dtype: Any, sums: Any) -> None:
+    """Add up to `_COLUMNS` columns to (leaves, `_WAYS`, `_COLUMNS`) sums."""
+    leaf, last = flat(frame, _LEAF, np.uint32)[low:high], first + count - 1
+    a, b = _column(frame, first, low, high, dtype), _column(frame, min(first + 1, last), low, high, dtype)
+    c, d = _column(frame, min(first + 2, last), low, high, dtype), _column(frame, last, low, high, dtype)
+    if not len(leaf):
+        for column in range(count):
+            values, total = _column(frame, first + column, low, high, dtype), 0.0
+            for row in range(u64(len(values))):
+                total += values[row]
+            sums[column] = total
+    elif count == 1:
+        for row in range(u64(len(leaf))):
+            sums[(u64(leaf[row]) * u64(_WAYS) + row % u64(_WAYS)) * u64(_COLUMNS)] += a[row]
+    else:
+        for row in range(u64(len(leaf))):
+            at = (u64(leaf[row]) * u64(_WAYS) + row % u64(_WAYS)) * u64(_COLUMNS)
+            _add_together(sums, at, (a[row], b[row], c[row], d[row]))
 
 
 @addressed
 def _sum_part(ticket: int) -> None:
-    frame, _, task = read_ticket(ticket)
-    rows, (parts, columns, leaves, _) = shape(frame, 1)[1], shape(frame, 4)
-    low, high, origin = rows * (task // columns) // parts, rows * (task // columns + 1) // parts, task % columns * rows
-    leaf, sums = flat(frame, 2, np.uint32)[low:high], np.zeros(leaves * _WAYS)
-    if holds(frame, 1, DataType.F32.value):
-        _add_by_leaf(flat(frame, 1, np.float32)[origin + low : origin + high], leaf, sums)
+    frame, results, task = read_ticket(ticket)
+    rows, (parts, columns, leaves, _) = shape(frame, _VALUES)[1], shape(frame, results + 1)
+    part, first = task % parts, task // parts * _COLUMNS
+    low, high, count = rows * part // parts, rows * (part + 1) // parts, min(_COLUMNS, columns - first)
+    sums = np.zeros((leaves * _WAYS + 1) * _COLUMNS)
+    sums = sums[-(np.int64(sums.ctypes.data) >> 3) % _COLUMNS :]
+    if holds(frame, _VALUES, DataType.F32.value):
+        _add_by_leaf(frame, first, count, low, high, np.float32, sums)
     else:
-        _add_by_leaf(flat(frame, 1, np.float64)[origin + low : origin + high], leaf, sums)
-    partial = flat(frame, 4, np.float64)
-    for at in range(leaves):
-        partial[task * leaves + at] = (
-            sums[_WAYS * at] + sums[_WAYS * at + 1] + sums[_WAYS * at + 2] + sums[_WAYS * at + 3]
-        )
+        _add_by_leaf(frame, first, count, low, high, np.float64, sums)
+    partial = flat(frame, results + 1, np.float64)[(part * columns + first) * leaves :]
+    for column in range(u64(count)):
+        for at in range(u64(leaves)):
+            total = 0.0
+            for way in range(u64(_WAYS)):
+                total += sums[(at * u64(_WAYS) + way) * u64(_COLUMNS) + column]
+            partial[column * u64(leaves) + at] = total
 
 
 @inner
@@ -68,12 +111,14 @@ def _add_parts(partial: Any, parts: int, out: Any) -> None:
 def _leaf_sums(frame: int) -> int:
     if answered_query(frame):
         return 0
-    parts, columns = shape(frame, 4)[0], shape(frame, 4)[1]
-    error = run_tasks(frame, _sum_part(), parts * columns, threads_for(frame, columns * shape(frame, 1)[1] // 2), 0)
-    if holds(frame, 1, DataType.F32.value):
-        _add_parts(flat(frame, 4, np.float64), parts, flat(frame, 3, np.float32))
+    results = _VALUES + flat(frame, _ARRAYS, np.int32)[0]
+    parts, passes = shape(frame, results + 1)[0], -(-shape(frame, results + 1)[1] // _COLUMNS)
+    threads = threads_for(frame, passes * shape(frame, _VALUES)[1] // 2)
+    error = run_tasks(frame, _sum_part(), parts * passes, threads, results)
+    if holds(frame, _VALUES, DataType.F32.value):
+        _add_parts(flat(frame, results + 1, np.float64), parts, flat(frame, results, np.float32))
     else:
-        _add_parts(flat(frame, 4, np.float64), parts, flat(frame, 3, np.float64))
+        _add_parts(flat(frame, results + 1, np.float64), parts, flat(frame, results, np.float64))
     return error
 
 

@@ -42,7 +42,7 @@ def _results(backend: Xla, tables: list[Binned], rows: Rows, gain: jax.Array) ->
     found["best gains"], found["best cells"] = backend.best_cells(gain, jnp.array([0, 9]), jnp.array([9, 247]))
     for dtype in "float32", "float64":
         values = rows.stats[:, 0].T.astype(dtype) / 8
-        found[f"{dtype} sums by leaf"] = backend.leaf_sums(values, rows.leaf, len(rows.unused))[0]
+        found[f"{dtype} sums by leaf"] = backend.sum_by_leaf(values, rows.leaf, len(rows.unused))[0]
     return found
 
 

@@ -19,6 +19,7 @@ from jaxboost.kernels.cuda.geometry import (
 from jaxboost.kernels.cuda.launch import MAX_GRID, launch
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import Siblings
+from jaxboost.kernels.xla.binning import by_row
 from jaxboost.kernels.xla.growth import Rows, Xla, add_exactly, code_start, entry_of_leaf, power_of_two
 
 _HELD = 2048  # leaves or slots in shared memory: at six digits each, 48 KB
@@ -51,10 +52,10 @@ class Cuda(Xla):
         best, cell = launch("best_cells", grid, RANGE_THREADS, 3, gain.shape, *operands, results=results)
         return best, cell
 
-    def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+    def sum_by_leaf(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
         """As in plain JAX, but digits are cut inside the kernel and summed in 64 bits."""
         if len(values) > MAX_GRID:
-            return jnp.concatenate([self.leaf_sums(part, leaf, leaves) for part in jnp.array_split(values, 2)], 1)
+            return jnp.concatenate([self.sum_by_leaf(part, leaf, leaves) for part in jnp.array_split(values, 2)], 1)
         info, words, held = jnp.finfo(values.dtype), values.dtype.itemsize // 4, min(leaves, _HELD)
         digits, copies = 2 + 2 * words, min(32, 1 << (THREADS // held or 1).bit_length() - 1)
         grid, shape = (_tiles(len(leaf)), len(values), 1), (len(values), leaves)
@@ -87,7 +88,8 @@ def _code_sums(binned: Binned, rows: Rows, slot_of_leaf: jax.Array, sizes: jax.A
     (groups, n, width), features, channels = binned.by_row.shape, len(binned.by_column), rows.stats.shape[1]
     zeros = jnp.zeros((len(sizes), channels, 2, binned.layout.total_cells + features), np.int32)
     dims = n, features, zeros.shape[-1], len(sizes), width.bit_length() - 1
-    table, zero = (dims, binned.by_row, rows.stats), code_start(binned.layout).astype(np.int32)
+    codes = by_row(binned.by_column) if binned.bundled else binned.by_row  # rows that were binned for a CPU
+    table, zero = (dims, codes, rows.stats), code_start(binned.layout).astype(np.int32)
     if binned.by_row.dtype == np.uint16:
         grid = _tiles(n), groups, channels
         return launch("accumulate_wide", grid, THREADS, 0, *table, rows.leaf, slot_of_leaf, zero, update=zeros)[0]

@@ -22,7 +22,6 @@ def code_rows(X: jax.Array, edges: jax.Array, dtype: type) -> tuple[jax.Array, j
         `Binned.by_row`, `Binned.by_column`, and (features,) whether any value is missing.
     """
     rows, features = X.shape
-    groups, width = row_shape(features)
 
     def code(feature: jax.Array) -> jax.Array:
         values = X[:, feature]
@@ -30,5 +29,12 @@ def code_rows(X: jax.Array, edges: jax.Array, dtype: type) -> tuple[jax.Array, j
         return jnp.pad(jnp.where(jnp.isnan(values), 0, below + 1).astype(dtype), (0, padded(rows) - rows))
 
     by_column = lax.map(code, jnp.arange(features))
-    by_row = jnp.pad(by_column, ((0, groups * width - features), (0, 0))).reshape(groups, width, -1)
-    return by_row.transpose(0, 2, 1), by_column, jnp.isnan(X).any(0)
+    return by_row(by_column), by_column, jnp.isnan(X).any(0)
+
+
+def by_row(by_column: jax.Array) -> jax.Array:
+    """`Binned.by_row`, not bundled."""
+    groups, width = row_shape(len(by_column))
+    return (
+        jnp.pad(by_column, ((0, groups * width - len(by_column)), (0, 0))).reshape(groups, width, -1).transpose(0, 2, 1)
+    )

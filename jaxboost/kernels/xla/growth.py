@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxboost.kernels.layout import BLOCK, Binned, Layout
-from jaxboost.kernels.ops import Choice, Scoring, Siblings, Splits
+from jaxboost.kernels.ops import COARSE, GOLDEN, Choice, Scoring, Siblings, Splits, Stats
 from jaxboost.kernels.xla.search import best_splits, owners
 
 
@@ -65,8 +66,13 @@ class Xla:
 
     loops_are_cheap: bool = True
 
-    def start(self, binned: Binned, h: jax.Array, g: jax.Array, leaves: int) -> Rows:
-        return Rows(jnp.zeros(h.shape[1], jnp.int32), jnp.stack([h.T, g.T], -1), jnp.full(leaves, -1, jnp.int32))
+    def start(self, binned: Binned, stats: Stats, leaves: int) -> tuple[Rows, jax.Array]:
+        row = jnp.arange(stats.h.shape[1], dtype=jnp.int32)
+        bits = (stats.seed + row).astype(jnp.uint32) * GOLDEN
+        noise = (bits >> 8).astype(jnp.int32).astype(stats.h.dtype) * 2.0**-24 - 0.5
+        units = jnp.stack([stats.h.T, stats.g.T], -1) * stats.scale.T[None]
+        whole = jnp.round(units + jnp.where(abs(units) < COARSE, noise[:, None, None], 0)).astype(jnp.int32)
+        return Rows(0 * row, whole, jnp.full(leaves, -1, jnp.int32)), whole.sum(0, jnp.int32)
 
     def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
         entry = entry_of_leaf(rows, splits.leaves[:, 0], splits.count)[rows.leaf]
@@ -158,7 +164,10 @@ class Xla:
         """(rows, ...) -> (leaves, ...): the sums of integers, or the highest of floats ≥ 0."""
         return (jax.ops.segment_max if highest else jax.ops.segment_sum)(values, leaf, leaves)
 
-    def leaf_sums(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
+    def leaf_sums(self, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> jax.Array:
+        return jnp.concatenate([self.sum_by_leaf(part, leaf, leaves) for part in values], 1)
+
+    def sum_by_leaf(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
         """Values are cut into int32 digits, whose sums are exact, under the largest value of their leaf."""
         values = values.T
         bits = min(24, 30 - (len(leaf) - 1).bit_length())

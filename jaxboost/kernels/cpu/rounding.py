@@ -1,0 +1,83 @@
+"""`start` on CPU: one pass turns h and g into fixed point, adds them up, and lists the rows of each tile."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, atomic_add, flat, holds, launch, shape
+from jaxboost.kernels.cpu.partition import LANES, Rows
+from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
+from jaxboost.kernels.ops import COARSE, GOLDEN, Stats
+
+u64 = np.uint64
+_H, _G, _SCALE, _SEED, _ORDER, _BOUNDS, _STATS, _TOTALS = range(1, 9)  # the buffers of the call
+
+
+def start(threads: int, stats: Stats, leaves: int) -> tuple[Rows, jax.Array]:
+    channels, rows = stats.h.shape
+    lanes = 1 if channels == 1 else LANES
+    tiles = min(64, 1 << (rows // 8192).bit_length(), max(8 * threads, rows // 32768))
+    shapes = (rows,), (tiles, leaves, 2, 2), (-(-channels // lanes), rows, lanes, 2), (channels, 2)
+    *found, totals = launch(_start_rows, threads, [jax.ShapeDtypeStruct(s, np.int32) for s in shapes], *stats)
+    return Rows(*found), totals
+
+
+@inner
+def _round(frame: int, dtype: Any, channel: int, low: int, packed: Any) -> None:
+    """One channel of the rows from `low` on, with h in the low words and g in the high ones."""
+    (channels, rows), seed, scale = shape(frame, _H), flat(frame, _SEED, np.int32)[0], flat(frame, _SCALE, dtype)
+    h, g = flat(frame, _H, dtype)[channel * rows + low :], flat(frame, _G, dtype)[channel * rows + low :]
+    h_scale, g_scale, first, total = scale[channel], scale[channels + channel], np.uint32(seed + low), 0
+    for row in range(u64(len(packed))):
+        bits = np.uint32(np.uint32(first + row) * GOLDEN)
+        noise = dtype(np.int32(bits >> np.uint32(8))) * dtype(2.0**-24) - dtype(0.5)
+        own_h, own_g = h[row] * h_scale, g[row] * g_scale
+        whole_h = np.int32(np.rint(own_h + (noise if abs(own_h) < dtype(COARSE) else dtype(0))))
+        whole_g = np.int32(np.rint(own_g + (noise if abs(own_g) < dtype(COARSE) else dtype(0))))
+        packed[row] = np.int64(np.uint32(whole_h)) | np.int64(whole_g) << 32
+        total += packed[row]
+    atomic_add(flat(frame, _TOTALS, np.int64), channel, total)
+
+
+@addressed
+def _start_tile(ticket: int) -> None:
+    frame, _, tile = read_ticket(ticket)
+    order, bounds, stats = (
+        flat(frame, _ORDER, np.uint32),
+        flat(frame, _BOUNDS, np.uint32),
+        flat(frame, _STATS, np.int64),
+    )
+    channels, tiles, (blocks, rows, lanes, _) = shape(frame, _H)[0], shape(frame, _BOUNDS)[0], shape(frame, _STATS)
+    low, high = rows * tile // tiles, rows * (tile + 1) // tiles
+    packed = adds = stats[low:high]
+    if lanes > 1:
+        packed, adds = np.zeros(high - low, np.int64), np.zeros(high - low, np.int64)
+    for channel in range(blocks * lanes):  # spare lanes repeat the last channel
+        if channel < channels and holds(frame, _H, DataType.F32.value):
+            _round(frame, np.float32, channel, low, packed)
+        elif channel < channels:
+            _round(frame, np.float64, channel, low, packed)
+        target = stats[(channel // lanes * rows + low) * lanes + channel % lanes :]
+        for row in range(u64(len(packed) if lanes > 1 else 0)):
+            target[row * u64(lanes)] = packed[row]
+            adds[row] |= packed[row]
+    own, adding = order[low:high], u64(0)
+    for row in range(u64(len(own))):
+        own[row], adding = u64(low) + row, adding + u64(adds[row] != 0)
+    if 0 < adding < len(own):
+        left, right = u64(0), adding
+        for row in range(u64(len(own))):
+            is_adding = u64(adds[row] != 0)
+            own[left if is_adding else right] = u64(low) + row
+            left, right = left + is_adding, right + u64(1) - is_adding
+    root, middle = 4 * tile * shape(frame, _BOUNDS)[1], low + np.int64(adding)
+    bounds[root], bounds[root + 1], bounds[root + 2], bounds[root + 3] = low, middle, middle, high
+
+
+def _start_rows(frame: int) -> int:
+    if answered_query(frame):
+        return 0
+    flat(frame, _TOTALS, np.int64)[: shape(frame, _H)[0]] = 0
+    return run_tasks(frame, _start_tile(), shape(frame, _BOUNDS)[0], threads_for(frame, shape(frame, _ORDER)[0]), 0)
