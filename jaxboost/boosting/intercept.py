@@ -44,10 +44,8 @@ def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
     def look(start: jax.Array) -> tuple[jax.Array, ...]:
         raw = scores(examples, start * ones)
         values, slopes = objective.values(raw), abs(objective.gradient(raw)).sum(0)
-        (value, no_value), (steepness, no_slope) = (
-            kernels.total(rules.finite(x), 1.0 - jnp.isfinite(x)) for x in (values, slopes)
-        )
-        return value, 2 * no_value + no_slope, steepness + no_slope
+        value, no_value = kernels.total(rules.finite(values), 1.0 - jnp.isfinite(values))
+        return value, no_value, *kernels.total(slopes)
 
     # The best of a few starts, so that a loss with several minima, or defined on part of the line, starts well.
     starts = jnp.concatenate(
@@ -55,6 +53,7 @@ def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
     )
     starts = jnp.append(starts, _some_targets(kernels, examples))
     values, undefined, steepness = lax.map(look, starts)
+    undefined = 2 * undefined + ~jnp.isfinite(steepness)
     values = jnp.where(undefined == undefined.min(), rules.finite(values, np.inf), np.inf)
     start = starts[(values <= values.min() + 16 * epsilon * abs(values.min())).argmax()] * ones
 
@@ -73,7 +72,8 @@ def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
         guess = jnp.where(
             intercept[output] == start[output], jnp.minimum(spread, 1 + abs(start[0])), abs(intercept[output]) / 64
         )
-        return intercept + unit * line_search(slope, guess + 0 * spread, jnp.asarray(epsilon), 1e30)[0], None
+        finest = epsilon * jnp.maximum(abs(intercept[output]) / 2, guess / 100)  # a smaller step is lost in rounding
+        return intercept + unit * line_search(slope, guess + 0 * spread, jnp.asarray(epsilon), finest, 1e30)[0], None
 
     def sweep(state: tuple) -> tuple:
         intercept, _, last, count = state
@@ -133,13 +133,14 @@ def diagnose(kernels: Kernels, examples: Examples, raw: jax.Array) -> tuple[jax.
     if examples.offset is not None:
         is_sound &= jnp.isfinite(examples.offset).all(0)
     values = objective.values(raw)
-    faults = jnp.stack([
+    faults = [
         is_live & ~is_sound,
         ~objective.in_domain(),
         is_live & ~jnp.isfinite(values.sum() if objective.couples_rows else values),
         ~jnp.isfinite(objective.gradient(raw)).all(0),
-    ])  # fmt: skip
-    first = -kernels.highest(jnp.where(faults, -kernels.row_index(rows)[None], -(2**31 - 1)).max(1))
+    ]
+    row = kernels.row_index(rows)
+    first = -kernels.highest(jnp.stack([jnp.where(fault, -row, -(2**31 - 1)).max() for fault in faults]))
     statuses = np.array([Status.BAD_DATA, Status.BAD_TARGET, Status.NAN_VALUE, Status.NAN_GRADIENT], np.int32)
     found = first < 2**31 - 1
     status = jnp.where(found.any(), jnp.asarray(statuses)[found.argmax()], Status.OK)

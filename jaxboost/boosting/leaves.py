@@ -105,6 +105,9 @@ def search(
     """Minimise the true loss plus penalties, one output after another. Also says where a minimum exists."""
     objective = leaves.objective
 
+    def minima(slope: Any, guess: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return line_search(slope, guess, tolerance, tolerance * jnp.maximum(tolerance, 0.01) * guess, _LEAF_REACH)
+
     def penalised(slope: jax.Array, values: jax.Array, l2: jax.Array) -> jax.Array:
         return slope + l2 * values + jnp.where(values == 0, -jnp.clip(slope, -l1, l1), l1 * jnp.sign(values))
 
@@ -114,7 +117,7 @@ def search(
             slope = leaves.sums(objective.defined_gradient(raw + leaves.spread(length * guess)))
             return (penalised(slope, length * guess, l2) * guess).sum()
 
-        length, rose = line_search(along, jnp.ones((), raw.dtype), tolerance, _LEAF_REACH)
+        length, rose = minima(along, jnp.ones((), raw.dtype))
         return length * guess, jnp.broadcast_to(rose, guess.shape)
 
     def one_output(raw: jax.Array, output: Any) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
@@ -128,7 +131,7 @@ def search(
                 own.sums(objective.defined_gradient(moved(values))[output][None])[0], values, l2[output, 0]
             )
 
-        values, rose = line_search(slope, jnp.where(size > 0, size, size.max()), tolerance, _LEAF_REACH)
+        values, rose = minima(slope, jnp.where(size > 0, size, size.max()))
         return moved(jnp.where(rose, values, 0)), (values, rose)
 
     if len(raw) == 1:

@@ -1,7 +1,7 @@
 """Many one-dimensional minimisations at once, from slopes alone."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ class _Bracket(NamedTuple):
 
 
 def line_search(
-    slope: Callable[[jax.Array], jax.Array], guess: jax.Array, tolerance: jax.Array, reach: float
+    slope: Callable[[jax.Array], jax.Array], guess: jax.Array, tolerance: jax.Array, finest: jax.Array, reach: float
 ) -> tuple[jax.Array, jax.Array]:
     """The nearest steps downhill at which each function stops falling, and whether it rises again there.
 
@@ -29,6 +29,7 @@ def line_search(
         slope: From steps to the functions' slopes, NaN outside their domains. Kinks are welcome.
         guess: Positive sizes to try first.
         tolerance: The relative width to narrow down to.
+        finest: The width that is narrow enough whatever the step.
         reach: How many guesses away to give up.
     """
     start = slope(jnp.zeros_like(guess))
@@ -36,11 +37,11 @@ def line_search(
     level = 64 * jnp.finfo(guess.dtype).eps * steepness  # on a flat stretch, rounding must not pick the way
 
     def is_open(b: _Bracket) -> jax.Array:
-        wide = (b.far - b.near > tolerance * b.near) & (b.far > tolerance * jnp.maximum(tolerance, 0.01) * guess)
+        wide = b.far - b.near > jnp.maximum(tolerance * b.near, finest)
         return wide & (b.near < reach * guess) & (steepness > 0)
 
-    def crossing(b: _Bracket) -> jax.Array:
-        share = b.near_slope / (b.near_slope - b.far_slope)
+    def crossing(b: _Bracket, aim: Any = 0) -> jax.Array:
+        share = (b.near_slope - aim) / (b.near_slope - b.far_slope)
         return jnp.where(jnp.isfinite(b.far_slope), b.near + jnp.clip(share, 0, 1) * (b.far - b.near), b.near)
 
     def narrow(old: _Bracket) -> _Bracket:
@@ -55,8 +56,9 @@ def line_search(
             passes=old.passes + 1,
         )
         # Interpolate while that halves the bracket, a little past the crossing so that it closes from both ends.
-        margin = tolerance * crossing(b) / 2
-        aimed = jnp.clip(crossing(b), b.near + margin, b.far - margin)
+        aimed = crossing(b, -level)
+        margin = jnp.maximum(tolerance * aimed, finest) / 2
+        aimed = jnp.clip(aimed, b.near + margin, b.far - margin)
         growth = 2.0 ** jnp.minimum(b.passes, 3)
         halved = jnp.where(b.near > 0, (b.near + b.far) / 2, b.far / growth)
         aims = (b.far - b.near <= 0.55 * (old.far - old.near)) & (b.near > 0) & (b.far_slope < jnp.inf)
