@@ -106,7 +106,7 @@ def search(
     objective = leaves.objective
 
     def minima(slope: Any, guess: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return line_search(slope, guess, tolerance, tolerance * jnp.maximum(tolerance, 0.01) * guess, _LEAF_REACH)
+        return line_search(slope, guess, tolerance, tolerance * jnp.clip(tolerance, 0.01, 0.064) * guess, _LEAF_REACH)
 
     def penalised(slope: jax.Array, values: jax.Array, l2: jax.Array) -> jax.Array:
         return slope + l2 * values + jnp.where(values == 0, -jnp.clip(slope, -l1, l1), l1 * jnp.sign(values))

@@ -60,10 +60,12 @@ class Round:
         return Leaves(self.problem.plan.kernels, self.objective, of_row, self.problem.plan.limits.leaves)
 
     def window(self) -> jax.Array:
-        """The last round's window, adapted to this one."""
+        """The last round's window, adapted whenever the rates add up to another third of a full step."""
+        thirds = 3 * self.problem.settings.learning_rate
+        is_due = (self.state.round * thirds) % 1 < thirds
         objective, state = lax.stop_gradient((self.damped, self.state))
         kernels, last, scales = self.problem.plan.kernels, state.memory["window"], state.scales
-        return rules.adapt_window(kernels, objective, state.raw, last, scales.spread, scales.lopsidedness)
+        return rules.adapt_window(kernels, objective, state.raw, last, scales.spread, scales.lopsidedness, is_due)
 
     def derivatives(self) -> tuple[jax.Array, jax.Array, jax.Array]:
         """(outputs, rows) damped g and h, and the window."""
@@ -104,7 +106,7 @@ class Round:
         tolerance, newton = jnp.asarray(8 * np.finfo(dtype).eps), self._step_without_minimum(leaves)
         if self.problem.plan.method == "auto" and dtype == np.float32:
             # Shrinkage leaves most of a step untaken, so a rough minimum serves. float64 asks for precision.
-            tolerance += 0.08 * jnp.maximum(0, 1 - 2 * settings.learning_rate)
+            tolerance += 1.3 * jnp.maximum(0, 1 - 2 * settings.learning_rate)
         guess = jnp.where(newton != 0, newton, guess)
         values, has_minimum = solve.search(leaves, self.state.raw, guess, self._l2, settings.reg_alpha, tolerance)
         bounded = jnp.where(newton != 0, newton, jnp.clip(values, -2 * abs(guess), 2 * abs(guess)))

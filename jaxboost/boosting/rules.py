@@ -97,10 +97,17 @@ def lopsidedness(kernels: Kernels, g: jax.Array) -> jax.Array:
 
 
 def adapt_window(
-    kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.Array, start: jax.Array, lopsided: jax.Array
+    kernels: Kernels,
+    objective: Objective,
+    raw: jax.Array,
+    window: jax.Array,
+    start: jax.Array,
+    lopsided: jax.Array,
+    is_due: Any,
 ) -> jax.Array:
-    """(outputs,) half-widths over which g changes by about its size. A window of 0 is found afresh from `start`.
+    """(outputs,) half-widths over which g changes by about its size.
 
+    A window of 0 is found afresh from `start`. Another takes one step, if that is due.
     Rows that already sit at a kink are left out, or a fitted majority would shrink the window to nothing.
     A lopsided loss gets a narrower window, or the common side would drown the rare one.
     """
@@ -121,7 +128,7 @@ def adapt_window(
             return jnp.clip(width * factor, 1e-30, 1e30)
 
         is_new = window[k] == 0
-        return lax.fori_loop(0, jnp.where(is_new, 24, 1), refine, jnp.where(is_new, start, window[k]))
+        return lax.fori_loop(0, jnp.where(is_new, 24, is_due), refine, jnp.where(is_new, start, window[k]))
 
     return objective.for_outputs(one_output)
 

@@ -170,7 +170,7 @@ def _differentiable(problem: Problem, constant: jax.Array, scales: Scales, chang
     kernels, train, zeros = problem.plan.kernels, problem.train, jnp.zeros_like(constant)
     if problem.settings.intercept is None:
         objective, at = lax.stop_gradient((train.objective, intercept.scores(train, constant)))
-        window = rules.adapt_window(kernels, objective, at, zeros, scales.spread, scales.lopsidedness)
+        window = rules.adapt_window(kernels, objective, at, zeros, scales.spread, scales.lopsidedness, is_due=True)
         leaf, raw = intercept.one_leaf(kernels, train), intercept.scores(train, zeros)
         constant = implicit(leaf, raw, constant[:, None], zeros[:, None], zeros[0], window)[:, 0]
     else:
