@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jaxboost.boosting.model import Model
 
 _CHUNK_CELLS = 2**20  # of the input, converted at a time by each thread
-_THREAD_WORK = 2**19  # rows times trees that are worth starting a thread for
+_THREAD_WORK = 2**18  # rows times trees and columns that are worth starting a thread for
 _XLA_ROWS = 256
 
 
@@ -107,7 +107,11 @@ def _in_chunks(run: Any, table: Any, result: np.ndarray, model: "Model") -> None
             stop = min(start + chunk, last)
             run(table.block(start, stop), result[start:stop])
 
-    in_parallel(run_range, table.n_rows, BLOCK * max(1, _THREAD_WORK // (BLOCK * len(model._forest.trees))))
+    in_parallel(
+        run_range,
+        table.n_rows,
+        BLOCK * max(1, _THREAD_WORK // (BLOCK * (len(model._forest.trees) + len(model.columns)))),
+    )
 
 
 def _xla_host_scores(model: "Model", X: Any, n_rounds: Any, temperature: np.ndarray | None) -> np.ndarray:

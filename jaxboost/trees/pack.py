@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from jaxboost.kernels.cpu import gates
 from jaxboost.kernels.cpu.forest import STRIDE, TOP_LEVELS, Forest
 from jaxboost.trees.nodes import Nodes, unpack_sets
 
 _GROUP = 255  # thresholds in a lane
 _BITS = 7  # categorical splits in a lane; the eighth bit is the sign
-_CELLS = 8  # cells of the grid for each threshold
+_CELLS = 32  # cells of the grid for each threshold, so that few share one
 # The sets of the codes above each cut come first, so that a walk treats numbers and categories alike.
 _ABOVE = np.packbits(np.arange(256)[None] > np.arange(256)[:, None], -1, "little").view("<u4")
 
@@ -42,7 +43,7 @@ def pack(nodes: Nodes) -> Forest:
     if (
         local.max(initial=0) >= 2**23
         or (n_numeric + len(factors) + len(sets) // _BITS) * STRIDE >= 2**31
-        or sets.size >= 2**31
+        or max(sets.size, size) >= 2**31
     ):
         raise ValueError("The model is too large to predict with on the host. Pass X as a JAX array.")
 
@@ -50,8 +51,11 @@ def pack(nodes: Nodes) -> Forest:
     place, packs, outcomes = _pack_sets(sets[in_top], factor[in_top], factors[:, 1], n_numeric)
     at = categorical[in_top]
     lane[at], mask[at], cut[at] = n_numeric + place // _BITS, 1 << place % _BITS, 128
-    heads = order[(is_split & (nodes.depth < TOP_LEVELS) & (nodes.depth % 2 == 0))[order]]
-    tested = np.column_stack([heads, nodes.children[heads]])
+    heads = order[(is_split & (nodes.depth < TOP_LEVELS) & (nodes.depth % gates.LEVELS == 0))[order]]
+    levels, sides = [heads[:, None]], np.where(is_split[:, None], nodes.children, np.arange(size)[:, None])
+    for level in range(1, gates.LEVELS):
+        levels.append(sides[levels[-1]].reshape(-1, 2**level))
+    tested = np.hstack(levels)
     tests = np.stack([lane[tested] * STRIDE, mask[tested], cut[tested] - 128, left[tested]], -1)
 
     trees = np.zeros((n_trees + 1, 5), np.int64)
@@ -64,7 +68,7 @@ def pack(nodes: Nodes) -> Forest:
         packs=packs,
         outcomes=outcomes,
         trees=trees,
-        gates=np.column_stack([local[heads], tests.reshape(-1, 12)]).astype(np.int32, order="C"),
+        gates=np.column_stack([local[heads], tests.reshape(-1, 4 * gates.TESTS)]).astype(np.int32, order="C"),
         steps=steps.take(order, 0),
         set_steps=set_steps,
         sets=np.concatenate([above, sets.ravel()]),

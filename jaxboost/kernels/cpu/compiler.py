@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import pathlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +38,11 @@ def inner(function: Callable) -> Any:
     return extending.register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
 
 
+def borrowing(function: Callable) -> Any:
+    """As `inner`, for a function that neither makes nor returns arrays, and so need not count references to them."""
+    return extending.register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
+
+
 def reordered(function: Callable) -> Any:
     """As `inner`, for a function whose float sums may be reordered so that they vectorise."""
     return extending.register_jitable(error_model="numpy", no_cfunc_wrapper=True, fastmath={"reassoc", "nsz"})(function)
@@ -54,9 +60,19 @@ def in_parallel(run: Callable[[int, int], Any], size: int, grain: int, n_jobs: i
     if threads <= 1:
         run(0, size)
         return
-    bounds = [min(size, grains * thread // threads * grain) for thread in range(threads + 1)]
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(run, bounds, bounds[1:]))
+    pieces = min(grains, 4 * threads)  # a thread that starts late takes fewer
+    bounds = [min(size, grains * piece // pieces * grain) for piece in range(pieces + 1)]
+    ranges = iter(list(itertools.pairwise(bounds)))
+
+    def work() -> None:
+        for start, stop in ranges:
+            run(start, stop)
+
+    with ThreadPoolExecutor(threads - 1) as pool:
+        helpers = [pool.submit(work) for _ in range(threads - 1)]
+        work()
+    for helper in helpers:
+        helper.result()
 
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("*.py")))

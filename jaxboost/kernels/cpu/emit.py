@@ -7,8 +7,11 @@ import ctypes
 from typing import Any
 
 from llvmlite import binding, ir
+from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
+
+from jaxboost.kernels.cpu.compiler import intrinsic
 
 WORD = ir.IntType(64)
 
@@ -26,6 +29,24 @@ class Function:
         """The address of an element of the array that this word of the request points to."""
         builder = builder or self.builder
         return builder.gep(builder.inttoptr(self.request[field], kind.as_pointer()), [index])
+
+
+def fetch_early(builder: Any, address: Any) -> None:
+    """Ask for an address to be brought into cache. It need not be valid."""
+    number = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), number(0), number(3), number(1)])
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """`fetch_early` for Numba, by an index into the flat array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        fetch_early(builder, builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]]))
+
+    return types.void(array, types.uint64), emit
 
 
 def with_table(handler: int, functions: list) -> tuple[Any, Any]:

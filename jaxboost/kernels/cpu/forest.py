@@ -2,7 +2,7 @@
 
 A block is first coded into *lanes*: one byte for each row, such that every split is a comparison of a lane with a
 constant. The top levels of a tree then test all their splits on all rows, which is more work than a walk but takes 32
-or 64 rows in an instruction. Below the top, all rows step down a level at a time, so none waits for another's loads.
+rows in an instruction. Below the top, all rows step down a level at a time, so none waits for another's loads.
 
 Every row adds its leaves in the order of the trees, so a result depends on neither the batch nor the threads.
 Indices are unsigned, which spares Numba's test for negative ones.
@@ -12,14 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxboost.kernels.cpu.compiler import inner, kernel
+from jaxboost.kernels.cpu.compiler import borrowing, kernel
+from jaxboost.kernels.cpu.emit import prefetch
+from jaxboost.kernels.cpu.gates import WIDTH, run_gate, run_masked_gate
 
 i8, i64, u64 = np.int8, np.int64, np.uint64
 
 BLOCK = 512
 STRIDE = BLOCK + 64  # from lane to lane; a power of two would crowd them into a few cache sets
 TOP_LEVELS = 6
-_FEW_ROWS = 96  # the top costs as much for one row as for a block
+_FEW_ROWS = 24  # the top costs as much for one row as for a vector of them
+_COLUMNS = 16  # read together, so that a wide table's cache lines are fetched once
+_AHEAD = 16  # rows
+_TREES = 4  # whose leaves are added in one pass
 
 
 class Forest(NamedTuple):
@@ -39,8 +44,8 @@ class Forest(NamedTuple):
         packs: (lanes of bits, 2) int64: the start of the feature's codes, and the start in `outcomes`.
         outcomes: int8, a lane's bits for each code.
         trees: (trees + 1, 5) int64: first node, first gate, depth, depth below the top, first output.
-        gates: (gates, 13) int32: two levels of the top. A node, then lane start, mask, cut and left child for that
-            node and each of its children. A row goes right if `lane & mask > cut`.
+        gates: (gates, 29) int32: three levels of the top. A node, then lane start, mask, cut and left child for that
+            node, its children and theirs. A row goes right if `lane & mask > cut`.
         steps: (nodes,) uint64: lane start, and in the high half a jump: the next node is `(jump + lane) >> 8`.
         set_steps: (nodes, 3) uint32: lane start, left child, start in `sets`. Empty without categorical splits.
         sets: uint32, the bits of the 16-bit codes that go right.
@@ -84,18 +89,22 @@ def _read_only(X: np.ndarray) -> np.ndarray:
 @kernel
 def _predict(forest: Any, n_trees: int, X: Any, scores: Any, leaves: Any) -> None:
     numeric = 2 * len(forest.groups)
-    lanes = np.empty((numeric + len(forest.packs) + 1) * STRIDE, np.int8)
+    lanes = np.empty((numeric + len(forest.packs) + 2) * STRIDE, np.int8)
+    lanes = lanes[-np.int64(lanes.ctypes.data) % 64 :]
     codes = np.empty((numeric + len(forest.factors)) * STRIDE * min(1, len(forest.factors)), np.uint16)
-    top, node = np.empty(BLOCK, np.int8), np.empty(BLOCK, np.uint32)
-    column, sums = np.empty(BLOCK, np.float64), np.empty(scores.shape[1] * BLOCK, np.float64)
+    top, node = np.empty(BLOCK, np.int8), np.empty((_TREES, BLOCK), np.uint32)
+    columns, sums = np.empty((_COLUMNS, BLOCK + 16), X.dtype), np.empty(scores.shape[1] * BLOCK, np.float64)
     for start in range(0, len(X), BLOCK):
         rows = u64(min(BLOCK, len(X) - start))
         for group in range(len(forest.groups)):
-            _read_column(X, start, rows, forest.groups[group, 0], column)
-            _code_numbers(forest, group, column, node, lanes, rows)
+            if group % _COLUMNS == 0:
+                _read_columns(X, start, rows, forest.groups[group : group + _COLUMNS], columns)
+            _code_numbers(forest, group, columns[group % _COLUMNS], node[0], lanes, rows)
         for factor in range(len(forest.factors)):
-            _read_column(X, start, rows, forest.factors[factor, 0], column)
-            _code_categories(column, forest.factors[factor, 1], codes, u64((numeric + factor) * STRIDE), rows)
+            if factor % _COLUMNS == 0:
+                _read_columns(X, start, rows, forest.factors[factor : factor + _COLUMNS], columns)
+            lane = u64((numeric + factor) * STRIDE)
+            _code_categories(columns[factor % _COLUMNS], forest.factors[factor, 1], codes, lane, rows)
         if len(forest.factors):
             _mix_lanes(forest.packs, forest.outcomes, numeric, lanes, codes, rows)
         for output in range(scores.shape[1]):
@@ -107,24 +116,36 @@ def _predict(forest: Any, n_trees: int, X: Any, scores: Any, leaves: Any) -> Non
                 scores[u64(start) + row, u64(output)] = sums[u64(output * BLOCK) + row]
 
 
-@inner
-def _read_column(X: Any, start: int, rows: Any, feature: int, column: Any) -> None:
-    for row in range(rows):
-        column[row] = X[u64(start) + row, u64(feature)]
+@borrowing
+def _read_columns(X: Any, start: int, rows: Any, features: Any, columns: Any) -> None:
+    """`features` is a table that starts with them. Rows go by fours, whose loads and stores overlap."""
+    whole = rows & ~u64(3)
+    for row in range(u64(0), whole, u64(4)):
+        at = u64(start) + row
+        for k in range(u64(len(features))):
+            feature = u64(features[k, 0])
+            prefetch(X, (at + u64(_AHEAD) + (k & u64(3))) * u64(X.shape[1]) + feature)
+            for more in range(u64(4)):
+                columns[k, row + more] = X[at + more, feature]
+    for row in range(whole, rows):
+        for k in range(u64(len(features))):
+            columns[k, row] = X[u64(start) + row, u64(features[k, 0])]
 
 
-@inner
+@borrowing
 def _code_numbers(forest: Any, group: int, column: Any, rank: Any, lanes: Any, rows: Any) -> None:
     """Look up each value's cell in a uniform grid, then bisect the few thresholds that share a cell."""
     groups, edges, grid = forest.groups, forest.edges, forest.grid
     first_edge, first_cell, last, half = groups[group, 1], u64(groups[group, 2]), groups[group, 3], groups[group, 4]
     low, scale = forest.spans[group, 0], forest.spans[group, 1]
     for row in range(rows):
-        cell = (column[row] - low) * scale
+        cell = (np.float64(column[row]) - low) * scale
         cell = cell if cell > 0 else 0.0  # also where it is NaN
         rank[row] = np.int32(cell if cell < last else last)
     for row in range(rows):
-        rank[row] = grid[first_cell + rank[row]]
+        before = u64(grid[first_cell + rank[row]])
+        rank[row] = before + u64(half * (edges[u64(first_edge + half - 1) + before] < column[row]))
+    half >>= 1
     while half:
         probe = u64(first_edge + half - 1)
         for row in range(rows):
@@ -137,14 +158,14 @@ def _code_numbers(forest: Any, group: int, column: Any, rank: Any, lanes: Any, r
         lanes[lane + u64(STRIDE) + row] = code if column[row] == column[row] else i8(127)
 
 
-@inner
+@borrowing
 def _code_categories(column: Any, count: int, codes: Any, lane: Any, rows: Any) -> None:
     for row in range(rows):
         value = column[row]
         codes[lane + row] = np.int32(value if (value >= 0) & (value < count) else count)
 
 
-@inner
+@borrowing
 def _mix_lanes(packs: Any, outcomes: Any, numeric: int, lanes: Any, codes: Any, rows: Any) -> None:
     """Give the walk the numbers as 16-bit codes, and the top the categories as bits."""
     for index in range(numeric):
@@ -157,52 +178,57 @@ def _mix_lanes(packs: Any, outcomes: Any, numeric: int, lanes: Any, codes: Any, 
             lanes[lane + row] = outcomes[table + codes[source + row]]
 
 
-@inner
+@borrowing
 def _run_trees(
     forest: Any, count: int, lanes: Any, codes: Any, top: Any, node: Any, sums: Any, leaves: Any, start: int, rows: Any
 ) -> None:
-    trees, values, leaf = forest.trees, forest.values, forest.leaf
-    for tree in range(count):
-        first, depth = u64(trees[tree, 0]), trees[tree, 2]
-        if rows >= _FEW_ROWS:
-            _run_top(forest.gates, trees[tree, 1], trees[tree + 1, 1], lanes, top)
-            for row in range(rows):
-                node[row] = top[row]
-            depth = trees[tree, 3]
-        else:
-            for row in range(rows):
-                node[row] = 0
-        if depth and len(codes):
-            _walk_sets(forest.set_steps, forest.sets, first, depth, codes, node, rows)
-        elif depth:
-            _walk(forest.steps, first, depth, lanes, node, rows)
+    trees, values, leaf, tree = forest.trees, forest.values, forest.leaf, 0
+    while tree < count:
+        together = _TREES if tree + _TREES <= count and trees[tree, 4] == trees[tree + 1, 4] else 1
+        for k in range(together):
+            _find_nodes(forest, tree + k, lanes, codes, top, node[k], rows)
+            for row in range(rows if len(leaves) else u64(0)):
+                leaves[u64(start) + row, u64(tree + k)] = leaf[node[k, row]]
         for output in range(len(values) if len(sums) else 0):
-            at = u64((trees[tree, 4] + output) * BLOCK)
-            for row in range(rows):
-                sums[at + row] += values[u64(output), first + node[row]]
-        for row in range(rows if len(leaves) else u64(0)):
-            leaves[u64(start) + row, u64(tree)] = leaf[first + node[row]]
+            own, value = sums[(trees[tree, 4] + output) * BLOCK :], values[output]
+            for row in range(rows if together == 1 else u64(0)):
+                own[row] += value[node[0, row]]
+            for row in range(rows if together > 1 else u64(0)):
+                total = own[row]
+                for k in range(_TREES):
+                    total += value[node[k, row]]
+                own[row] = total
+        tree += together
 
 
-@inner
-def _run_top(gates: Any, first: int, stop: int, lanes: Any, top: Any) -> None:
-    """Rows past the end of a short block read stale bytes. That is harmless: any byte leads to a node."""
-    for row in range(u64(BLOCK)):
+@borrowing
+def _find_nodes(forest: Any, tree: int, lanes: Any, codes: Any, top: Any, node: Any, rows: Any) -> None:
+    """Each row's leaf in this tree, as a node of the whole forest."""
+    trees, gates = forest.trees, forest.gates
+    first, depth = u64(trees[tree, 0]), trees[tree, 2]
+    # Rows past the end of a short block read stale bytes. That is harmless: any byte leads to a node.
+    top = top[: (rows + u64(WIDTH - 1)) & ~u64(WIDTH - 1)]
+    for row in range(u64(len(top))):
         top[row] = 0
-    for gate in range(u64(first), u64(stop)):
-        here = i8(gates[gate, 0])
-        lane, mask, cut = u64(gates[gate, 1]), i8(gates[gate, 2]), i8(gates[gate, 3])
-        lane_l, mask_l, cut_l, to_l = u64(gates[gate, 5]), i8(gates[gate, 6]), i8(gates[gate, 7]), i8(gates[gate, 8])
-        lane_r, mask_r, cut_r, to_r = u64(gates[gate, 9]), i8(gates[gate, 10]), i8(gates[gate, 11]), i8(gates[gate, 12])
-        for row in range(u64(BLOCK)):
-            left = i8(to_l + (i8(lanes[lane_l + row] & mask_l) > cut_l))
-            right = i8(to_r + (i8(lanes[lane_r + row] & mask_r) > cut_r))
-            below = right if i8(lanes[lane + row] & mask) > cut else left
-            was = top[row]
-            top[row] = below if was == here else was
+    if rows >= _FEW_ROWS:
+        depth = trees[tree, 3]
+        for gate in range(u64(trees[tree, 1]), u64(trees[tree + 1, 1])):
+            if len(forest.packs):
+                run_masked_gate(gates[gate], lanes, top)
+            else:
+                run_gate(gates[gate], lanes, top)
+    origin = np.uint32(0 if depth else first)
+    for row in range(rows):
+        node[row] = origin + np.uint8(top[row])
+    if depth and len(codes):
+        _walk_sets(forest.set_steps, forest.sets, first, depth, codes, node, rows)
+    elif depth:
+        _walk(forest.steps, first, depth, lanes, node, rows)
+    for row in range(rows if depth else u64(0)):
+        node[row] += np.uint32(first)
 
 
-@inner
+@borrowing
 def _walk(steps: Any, first: Any, depth: int, lanes: Any, node: Any, rows: Any) -> None:
     tree = steps[first:]
     for _ in range(depth):
@@ -211,7 +237,7 @@ def _walk(steps: Any, first: Any, depth: int, lanes: Any, node: Any, rows: Any) 
             node[row] = u64(i64(step >> u64(32)) + lanes[u64(np.uint32(step)) + row]) >> u64(8)
 
 
-@inner
+@borrowing
 def _walk_sets(steps: Any, sets: Any, first: Any, depth: int, codes: Any, node: Any, rows: Any) -> None:
     for _ in range(depth):
         for row in range(rows):

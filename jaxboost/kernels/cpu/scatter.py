@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from jaxboost.kernels.cpu.emit import WORD, Function
+from jaxboost.kernels.cpu.emit import WORD, Function, fetch_early
 from jaxboost.kernels.layout import GROUP
 
 STRIDE = 264  # cells from one uint8 column to the next: with a power of two, low codes would share cache sets
@@ -45,8 +45,8 @@ def _adder(module: Any, code: Any, lanes: int, *, listed: bool) -> Any:
 
     def add_row(index: Any, count: int) -> None:
         row, ahead = number(RUN, index, _INT), number(RUN, builder.add(index, WORD(AHEAD)), _INT)
-        _prefetch(builder, place(CODES, builder.mul(ahead, request[WIDTH]), code))
-        _prefetch(builder, place(STATS, ahead, entry))
+        fetch_early(builder, place(CODES, builder.mul(ahead, request[WIDTH]), code))
+        fetch_early(builder, place(STATS, ahead, entry))
         stat, at = builder.load(place(STATS, row, entry), align=8), builder.mul(row, request[WIDTH])
         for k in range(count):
             if listed:
@@ -68,9 +68,3 @@ def _adder(module: Any, code: Any, lanes: int, *, listed: bool) -> Any:
     builder.position_at_end(end)
     builder.ret(WORD(0))
     return builder.function
-
-
-def _prefetch(builder: Any, address: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-    function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), _INT(0), _INT(3), _INT(1)])
