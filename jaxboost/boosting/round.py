@@ -35,8 +35,12 @@ class Round:
     @classmethod
     def of(cls, problem: Problem, state: State) -> "Round":
         whole = cls(problem, state, problem.train.objective)
-        draws = chance.uniform(whole.key(ROWS), problem.plan.kernels.row_index(state.raw.shape[1]))
-        sample = (draws < problem.settings.subsample).astype(state.raw.dtype)
+        kernels, share, rows = problem.plan.kernels, problem.settings.subsample, state.raw.shape[1]
+
+        def draw() -> jax.Array:
+            return chance.uniform(whole.key(ROWS), kernels.row_index(rows)) < share
+
+        sample = kernels.skipping(share == 1, draw).astype(state.raw.dtype)
         return cls(problem, state, dataclasses.replace(whole.objective, sample=sample))
 
     @property

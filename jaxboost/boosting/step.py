@@ -161,11 +161,9 @@ def _grow(now: Round, g: jax.Array, h: jax.Array, moments: Moments, penalties: P
         return grow(here, limits, *args)
 
     def sampled(index: jax.Array) -> jax.Array:
-        key, shape = chance.fold(now.key(FEATURES), index), (limits.depth, len(binned.by_column))
-        sample = functools.partial(chance.sample_features, key, shape[1], shape[0], *shares)
-        if not kernels.backend.loops_are_cheap:  # nor are branches
-            return sample()
-        return lax.cond(shares[0] * shares[1] < 1, sample, lambda: jnp.ones(shape, bool))
+        key = chance.fold(now.key(FEATURES), index)
+        sample = functools.partial(chance.sample_features, key, len(binned.by_column), limits.depth, *shares)
+        return kernels.skipping(shares[0] * shares[1] == 1, sample)
 
     def one_tree(index: jax.Array, g: jax.Array, h: jax.Array, moments: Moments, penalties: Penalties) -> tuple:
         usage = jnp.where(by_default, now.state.memory["usage"][index], 0)

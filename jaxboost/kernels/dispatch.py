@@ -114,6 +114,12 @@ class Kernels:
         """The sum of (rows,), rounded once: if it falls in every leaf, it does not rise here."""
         return self._add_terms(values)[0]
 
+    def skipping(self, takes_all: jax.Array, draw: Callable[[], jax.Array]) -> jax.Array:
+        """`draw()`, a mask that is all true if `takes_all`. Where branches are cheap, it is then not run."""
+        if not self.backend.loops_are_cheap:
+            return draw()
+        return lax.cond(takes_all, lambda: jnp.ones(jax.eval_shape(draw).shape, bool), draw)
+
     def row_index(self, rows: int) -> jax.Array:
         """The global index of each of this device's rows."""
         return jnp.arange(rows, dtype=np.int32) + (0 if self.axis is None else rows * lax.axis_index(self.axis))

@@ -78,12 +78,14 @@ def _smaller_side(frame: int, pair: int) -> tuple[int, int]:
 
 
 @inner
-def _add_run(frame: int, adders: int, request: Any, codes: int, listed: Any, zero: Any, cells: Any, run: Any) -> None:
-    """Add the rows of `run` but the last `AHEAD`, in the `listed` columns or, if there are none, in all."""
-    count, rows, lanes, first = len(zero) - 1, len(run) - AHEAD, shape(frame, _STATS)[2], 0
+def _add_run(frame: int, adders: int, request: Any, codes: int, columns: Any, cells: Any, run: Any) -> None:
+    """Add the rows of `run` but the last `AHEAD`."""
+    (listed, zero, is_small), rows, lanes = columns, len(run) - AHEAD, shape(frame, _STATS)[2]
+    count, first = len(zero) - 1, 0
     # Two halves keep the cells in cache. Scattered rows of a large table wait for memory instead, which one pass hides.
-    waits = shape(frame, _ORDER)[0] > _NEAR and rows > 0 and run[rows - 1] - run[0] > 4 * rows and not len(listed)
-    step = count if count <= HALF else count // 4 * 4 if waits else (count + 3) // 4 * 2
+    waits = shape(frame, _ORDER)[0] > _NEAR and rows > 0 and run[rows - 1] - run[0] > 4 * rows
+    at_once = (is_small or waits) and not len(listed)
+    step = count if count <= HALF else count // 4 * 4 if at_once else (count + 3) // 4 * 2
     while first < count:
         request[scatter.CELLS], request[scatter.ZERO] = cells.ctypes.data, zero[first:].ctypes.data
         if holds(frame, _CODES, DataType.U8.value):
@@ -119,7 +121,7 @@ def _columns(frame: int, group: int, column: Any, span: Any) -> tuple[Any, Any, 
 
 
 @inner
-def _code_sums(frame: int, adders: int, rows_of: Any, listed: Any, zero: Any, cells: Any) -> None:
+def _code_sums(frame: int, adders: int, rows_of: Any, columns: Any, cells: Any) -> None:
     """Add the rows of a leaf, in a range of tiles, to a group's and a block's (cells × lanes) sums of single values."""
     (leaf, tile, last_tile, group, block), (_, rows, width) = rows_of, shape(frame, _CODES)
     order, bounds = flat(frame, _ORDER, np.uint32), flat(frame, _BOUNDS, np.int32)
@@ -138,7 +140,7 @@ def _code_sums(frame: int, adders: int, rows_of: Any, listed: Any, zero: Any, ce
                 run[u64(count) + k] = order[u64(at) + k]
             at, count = at + taken, count + taken
         ready = min(count, _RUN)
-        _add_run(frame, adders, request, codes, listed, zero, cells, run[: ready + AHEAD])
+        _add_run(frame, adders, request, codes, columns, cells, run[: ready + AHEAD])
         count -= ready
         if not count:
             return
@@ -213,7 +215,7 @@ def _sum_part(ticket: int) -> None:
     side = _smaller_side(frame, pair)[0]
     leaf = np.int64(flat(frame, _LEAVES, np.int32)[2 * pair + side])
     rows_of = leaf, tiles * part // parts, tiles * (part + 1) // parts, group, block
-    _code_sums(frame, adders, rows_of, listed, zero, relay.sums_of(tally, room))
+    _code_sums(frame, adders, rows_of, (listed, zero, span.sum() * lanes < HALF * STRIDE), relay.sums_of(tally, room))
     tally = relay.hand_on(boxes, box, tally, zero[-1] * lanes, parts)
     if not tally:
         return

@@ -23,7 +23,7 @@ _ARRAYS, _LEAF, _VALUES = range(1, 4)  # the buffers of `leaf_sums`: the last is
 
 def leaf_sums(threads: int, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> jax.Array:
     """Summed in float64. The parts depend on the shape alone, so the result does not depend on the threads."""
-    parts, columns = max(1, min(64, len(leaf) // max(16384, 32 * leaves))), sum(map(len, values))
+    parts, columns = max(1, min(64, len(leaf) // max(8192, 32 * leaves))), sum(map(len, values))
     sums, partial = (2, columns, leaves), (parts, columns, leaves, 2)
     results = [jax.ShapeDtypeStruct(sums, dtype := jnp.result_type(*values)), jax.ShapeDtypeStruct(partial, np.uint32)]
     operands = np.int32(len(values)), leaf if leaves > 1 else leaf[:0], *(part.astype(dtype) for part in values)
@@ -67,13 +67,17 @@ def _add_by_leaf(frame: int, first: int, count: int, low: int, high: int, dtype:
             for row in range(u64(len(values))):
                 total += values[row]
             sums[column] = total
-    elif count == 1:
-        for row in range(u64(len(leaf))):
-            sums[(u64(leaf[row]) * u64(_WAYS) + row % u64(_WAYS)) * u64(_COLUMNS)] += a[row]
-    else:
-        for row in range(u64(len(leaf))):
-            at = (u64(leaf[row]) * u64(_WAYS) + row % u64(_WAYS)) * u64(_COLUMNS)
-            _add_together(sums, at, (a[row], b[row], c[row], d[row]))
+    whole = u64(len(leaf) // _WAYS * _WAYS)
+    for start in range(u64(0), whole, u64(_WAYS)):
+        for way in range(u64(_WAYS)):
+            row = start + way
+            at = (u64(leaf[row]) * u64(_WAYS) + way) * u64(_COLUMNS)
+            if count == 1:
+                sums[at] += a[row]
+            else:
+                _add_together(sums, at, (a[row], b[row], c[row], d[row]))
+    for row in range(whole, u64(len(leaf))):
+        _add_together(sums, u64(leaf[row]) * u64(_WAYS * _COLUMNS), (a[row], b[row], c[row], d[row]))
 
 
 @addressed
