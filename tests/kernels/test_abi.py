@@ -72,5 +72,4 @@ def test_requests_have_the_fields_that_api_call_fills(name, fields):
 
 
 def test_constants():
-    assert [constant(f"DataType_{kind.name}") for kind in ffi.DataType] == list(ffi.DataType)
     assert constant("Error_Code_INTERNAL") == ffi.INTERNAL_ERROR

@@ -19,9 +19,10 @@ def bundle(size: Any, shares: bool) -> tuple[Any, Any, Any]:
 
     If columns may be shared, a feature joins the first that has room, as its highest digit.
     """
-    tables = np.ones((3, len(size)), np.int64)
-    column, unit, span, used, first_open = tables[0], tables[1], tables[2], 0, 0
+    tables, used, first_open = np.zeros(3 * len(size), np.int64), 0, 0
+    column, unit, span = tables[: len(size)], tables[len(size) :], tables[2 * len(size) :]
     for feature in range(len(size)):
+        span[used] = 1
         at = first_open if shares and 2 * size[feature] < _MOST else used
         while at < used and span[at] * (size[feature] + 1) > _MOST:
             at += 1

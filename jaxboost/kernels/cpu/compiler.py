@@ -27,7 +27,7 @@ def c_function(function: Callable, signature: Any) -> Any:
 
 def _cached(compiler: Callable, function: Callable, *args: Any, **options: Any) -> Any:
     # Numba's cache notices neither a change to a callee in another file nor bounds checks being turned on.
-    function.__qualname__ += f"_{_BUILD}"
+    function.__qualname__ = f"{function.__name__}_{_BUILD}"
     with contextlib.suppress(RuntimeError):  # no folder is writable
         return compiler(*args, cache=True, error_model="numpy", **options)(function)
     return compiler(*args, error_model="numpy", **options)(function)

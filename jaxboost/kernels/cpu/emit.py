@@ -49,11 +49,13 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.uint64), emit
 
 
-def with_table(handler: int, functions: list) -> tuple[Any, Any]:
-    """Compile the functions of one module. Returns what owns their code, and a C function of a frame that calls the
-    handler at this address with the frame and the address of a table of theirs."""
-    module = functions[0].module
-    table = cgutils.global_constant(module, "table", ir.Constant.literal_array(functions))
+def with_table(module: Any, handler: int, functions: list) -> tuple[Any, Any]:
+    """Compile a module. Returns what owns the code, and a C function of a frame that calls `handler(frame, table)`.
+
+    The table lists `functions`, which are addresses or the module's own.
+    """
+    addresses = [WORD(function) if isinstance(function, int) else function.ptrtoint(WORD) for function in functions]
+    table = cgutils.global_constant(module, "table", ir.Constant.literal_array(addresses))
     entry = ir.Function(module, ir.FunctionType(WORD, [WORD]), "entry")
     body = ir.IRBuilder(entry.append_basic_block())
     target = body.inttoptr(WORD(handler), ir.FunctionType(WORD, [WORD, WORD]).as_pointer())

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from jaxboost.kernels.cpu import histogram, partition, rounding, search, totals
+from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.partition import Rows
 from jaxboost.kernels.layout import Binned, Layout
 from jaxboost.kernels.ops import Choice, Scoring, Siblings, Splits, Stats
@@ -27,7 +28,8 @@ class Cpu:
         return partition.leaf_of_row(self.threads, rows, leaves)
 
     def empty_sums(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
-        return histogram.empty(self.threads, shape, after)
+        # XLA fills even `jnp.empty` with zeros, which costs more than a deep tree's live nodes do.
+        return Kernel(None).launch((1, 0, 0), jax.ShapeDtypeStruct(shape, "int32"), after)
 
     def left_sums(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
         return histogram.left_sums(self.threads, binned, rows, sums, siblings)

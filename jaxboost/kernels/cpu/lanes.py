@@ -135,4 +135,4 @@ def evaluate(function: int, request: Any, sums: Any, stride: int, low: int, high
     `stride` is a multiple of `WIDTH`, and each line of results has so much room on either side.
     """
     request[_CELLS], request[_STRIDE], request[_LOW], request[_HIGH] = sums.ctypes.data, stride, low, high
-    return call(function, request.ctypes.data)
+    return call(function, (request.ctypes.data,))

@@ -23,7 +23,7 @@ def sorted_cells(key: Any, room: Any) -> Any:
         count += u64(np.uint32(key[t] << 1) != 0)
     room[0] |= sign << u64(32)
     for k in range(u64(1), count):
-        bits = u64(key[room[k]])
+        bits = u64(np.uint32(key[room[k]]))
         room[k] |= (bits ^ (CELL if bits & sign else sign)) << u64(32)
     return _sort(room[:count], room[count : count + count])
 

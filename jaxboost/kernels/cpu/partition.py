@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, shape
-from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
+from jaxboost.kernels.cpu.ffi import flat, shape
+from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import Splits
 
@@ -30,7 +30,8 @@ class Rows(NamedTuple):
 
 def split(threads: int, binned: Binned, rows: Rows, splits: Splits) -> Rows:
     results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in rows[:2]]
-    order, bounds = launch(_split_rows, threads, results, *rows[:2], binned.by_column, *splits, aliases=(0, 1))
+    kernel, plan = Kernel(_split_tile, binned.by_column.dtype), (threads, len(rows.bounds), len(rows.order))
+    order, bounds = kernel.launch(plan, results, *rows[:2], binned.by_column, *splits, aliases=(0, 1))
     return Rows(order, bounds, rows.stats)
 
 
@@ -59,13 +60,12 @@ def _divide(
     return middle
 
 
-@inner
-def _split_codes(frame: int, tile: int, by_column: Any) -> None:
+def _split_tile(frame: int, job: int, tile: int, dtype: Any) -> bool:
     order, bounds, leaves = flat(frame, 1, np.uint32), flat(frame, 2, np.uint32), flat(frame, 5, np.int32)
     feature, last_left, missing_left = flat(frame, 6, np.int32), flat(frame, 7, np.int32), flat(frame, 8, np.bool_)
     categories, set_words, rows = flat(frame, 9, np.uint32), shape(frame, 9)[1], len(order)
     right = np.empty(rows // shape(frame, 2)[0] + 1, np.uint32)
-    first = tile * shape(frame, 2)[1]
+    first, by_column = tile * shape(frame, 2)[1], flat(frame, 3, dtype)
     for j in range(flat(frame, 4, np.int32)[0]):
         members = categories[j * set_words : (j + 1) * set_words]
         codes = by_column[feature[j] * rows : (feature[j] + 1) * rows]
@@ -73,38 +73,18 @@ def _split_codes(frame: int, tile: int, by_column: Any) -> None:
             old, new = 4 * (first + leaves[2 * j]) + 2 * kind, 4 * (first + leaves[2 * j + 1]) + 2 * kind
             middle = _divide(order, bounds[old], bounds[old + 1], codes, last_left[j], missing_left[j], members, right)
             bounds[new], bounds[new + 1], bounds[old + 1] = middle, bounds[old + 1], middle
-
-
-@addressed
-def _split_tile(ticket: int) -> None:
-    frame, _, tile = read_ticket(ticket)
-    if holds(frame, 3, DataType.U8.value):
-        _split_codes(frame, tile, flat(frame, 3, np.uint8))
-    else:
-        _split_codes(frame, tile, flat(frame, 3, np.uint16))
-
-
-def _split_rows(frame: int) -> int:
-    if answered_query(frame) or not flat(frame, 4, np.int32)[0]:
-        return 0
-    return run_tasks(frame, _split_tile(), shape(frame, 2)[0], threads_for(frame, shape(frame, 1)[0]), 0)
+    return True
 
 
 def leaf_of_row(threads: int, rows: Rows, leaves: jax.Array) -> jax.Array:
-    return launch(_leaf_of_row, threads, jax.ShapeDtypeStruct(rows.order.shape, np.int32), *rows[:2], leaves)
+    plan, result = (threads, len(rows.bounds), len(rows.order)), jax.ShapeDtypeStruct(rows.order.shape, np.int32)
+    return Kernel(_label_tile).launch(plan, result, *rows[:2], leaves)
 
 
-@addressed
-def _label_tile(ticket: int) -> None:
-    frame, _, tile = read_ticket(ticket)
+def _label_tile(frame: int, job: int, tile: int, _: None) -> bool:
     order, bounds, out = flat(frame, 1, np.uint32), flat(frame, 2, np.uint32), flat(frame, 4, np.int32)
     first = 4 * tile * shape(frame, 2)[1]
     for span in range(2 * flat(frame, 3, np.int32)[0]):
         for at in range(u64(bounds[first + 2 * span]), u64(bounds[first + 2 * span + 1])):
             out[order[at]] = span // 2
-
-
-def _leaf_of_row(frame: int) -> int:
-    if answered_query(frame):
-        return 0
-    return run_tasks(frame, _label_tile(), shape(frame, 2)[0], threads_for(frame, shape(frame, 1)[0]), 0)
+    return True

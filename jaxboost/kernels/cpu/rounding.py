@@ -6,21 +6,25 @@ import jax
 import numpy as np
 
 from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, atomic_add, flat, holds, launch, shape
+from jaxboost.kernels.cpu.ffi import atomic_add, flat, shape
+from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.partition import LANES, Rows
-from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
 from jaxboost.kernels.ops import COARSE, GOLDEN, Stats
 
 u64 = np.uint64
-_H, _G, _SCALE, _SEED, _ORDER, _BOUNDS, _STATS, _TOTALS = range(1, 9)  # the buffers of the call
+_H, _G, _SCALE, _SEED, _TOTALS, _ORDER, _BOUNDS, _STATS = range(2, 10)  # the buffers of the call
 
 
 def start(threads: int, stats: Stats, leaves: int) -> tuple[Rows, jax.Array]:
     channels, rows = stats.h.shape
     lanes = 1 if channels == 1 else LANES
     tiles = min(64, 1 << (rows // 8192).bit_length(), max(8 * threads, rows // 32768))
-    shapes = (rows,), (tiles, leaves, 2, 2), (-(-channels // lanes), rows, lanes, 2), (channels, 2)
-    *found, totals = launch(_start_rows, threads, [jax.ShapeDtypeStruct(s, np.int32) for s in shapes], *stats)
+    zeros = np.zeros((channels, 2), np.int32)
+    shapes = zeros.shape, (rows,), (tiles, leaves, 2, 2), (-(-channels // lanes), rows, lanes, 2)
+    results = [jax.ShapeDtypeStruct(size, np.int32) for size in shapes]
+    totals, *found = Kernel(_start_tile, stats.h.dtype).launch(
+        (threads, tiles, rows), results, zeros, *stats, aliases=(0,)
+    )
     return Rows(*found), totals
 
 
@@ -41,9 +45,7 @@ def _round(frame: int, dtype: Any, channel: int, low: int, packed: Any) -> None:
     atomic_add(flat(frame, _TOTALS, np.int64), channel, total)
 
 
-@addressed
-def _start_tile(ticket: int) -> None:
-    frame, _, tile = read_ticket(ticket)
+def _start_tile(frame: int, job: int, tile: int, dtype: Any) -> bool:
     order, bounds, stats = (
         flat(frame, _ORDER, np.uint32),
         flat(frame, _BOUNDS, np.uint32),
@@ -55,10 +57,8 @@ def _start_tile(ticket: int) -> None:
     if lanes > 1:
         packed, adds = np.zeros(high - low, np.int64), np.zeros(high - low, np.int64)
     for channel in range(blocks * lanes):  # spare lanes repeat the last channel
-        if channel < channels and holds(frame, _H, DataType.F32.value):
-            _round(frame, np.float32, channel, low, packed)
-        elif channel < channels:
-            _round(frame, np.float64, channel, low, packed)
+        if channel < channels:
+            _round(frame, dtype, channel, low, packed)
         target = stats[(channel // lanes * rows + low) * lanes + channel % lanes :]
         for row in range(u64(len(packed) if lanes > 1 else 0)):
             target[row * u64(lanes)] = packed[row]
@@ -74,10 +74,4 @@ def _start_tile(ticket: int) -> None:
             left, right = left + is_adding, right + u64(1) - is_adding
     root, middle = 4 * tile * shape(frame, _BOUNDS)[1], low + np.int64(adding)
     bounds[root], bounds[root + 1], bounds[root + 2], bounds[root + 3] = low, middle, middle, high
-
-
-def _start_rows(frame: int) -> int:
-    if answered_query(frame):
-        return 0
-    flat(frame, _TOTALS, np.int64)[: shape(frame, _H)[0]] = 0
-    return run_tasks(frame, _start_tile(), shape(frame, _BOUNDS)[0], threads_for(frame, shape(frame, _ORDER)[0]), 0)
+    return True

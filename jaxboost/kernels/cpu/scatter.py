@@ -19,14 +19,13 @@ CELLS, ZERO, CODES, WIDTH, COLUMNS, COUNT, STATS, RUN, ROWS, REQUEST = range(10)
 _INT = ir.IntType(32)
 
 
-def adders(dtype: np.dtype, lanes: int) -> list[Any]:
+def adders(module: Any, dtype: np.dtype, lanes: int) -> list[Any]:
     """`cells[zero[k] + codes[row * width + columns[k]]] += stats[row]`, for `count` columns and the `rows` of `run`.
 
     The first function takes columns in order, and the second those listed. `count` is at most `HALF`; for the first
     it may be any multiple of 4. For uint8 codes `zero[k]` must be `k * STRIDE`, which costs no load. Entries of `cells`
     and `stats` are `lanes` int64, added as one vector. `run` holds `AHEAD` more uint32 than it has rows.
     """
-    module = ir.Module()
     return [_adder(module, ir.IntType(8 * dtype.itemsize), lanes, listed=listed) for listed in (False, True)]
 
 

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from llvmlite import ir
 
 from jaxboost.kernels.cpu import lanes
 from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import addressed, answered_query, flat, launch, shape, word
+from jaxboost.kernels.cpu.ffi import flat, shape, words
 from jaxboost.kernels.cpu.lanes import WIDTH, evaluate
+from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.ordering import CELL, cumulate, sorted_cells
-from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
+from jaxboost.kernels.cpu.pool import JOB, NANOSECONDS, TASKS, emitted
 from jaxboost.kernels.layout import Layout
 from jaxboost.kernels.ops import Choice, Scoring
 
@@ -30,19 +30,23 @@ def best_splits(threads: int, layout: Layout, sums: jax.Array, first: Any, count
     of_node = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), own)
     leaves, structure = jax.tree.flatten((shared, of_node))
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
-    emitted = _formulas, scoring.gain, scoring.order if layout.category_cells else None, channels, structure, shapes
+    order, key_type = (scoring.order, np.dtype(np.float32)) if layout.category_cells else (None, None)
+    kernel = Kernel(
+        _search_node, key_type, _count_nodes, emitted=(_formulas, scoring.gain, order, channels, structure, shapes)
+    )
+    plan = threads, nodes, (layout.total_cells + 8 * layout.category_cells) * channels // 2 + 500
     sides, index = ((nodes, channels, 2), np.int32), (nodes, np.int32)
     shapes = (nodes, np.float32), sides, sides, index, index, (nodes, bool), ((nodes, layout.category_words), np.uint32)
     results = [jax.ShapeDtypeStruct(np.ravel(size).tolist(), dtype) for size, dtype in shapes]
     cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells)
     signs = np.array(scoring.signs or [0] * len(layout.categorical), np.float32)
     numbers = _as_words(shared, 1), _as_words(own, nodes), signs, scoring.weights, scoring.handicap
-    return Choice(*launch(_best_splits, threads, results, sums, first, count, *cells, *numbers, emitted=emitted))
+    return Choice(*kernel.launch(plan, results, sums, first, count, *cells, *numbers))
 
 
-def _formulas(gain: Any, order: Any, channels: int, structure: Any, shapes: tuple) -> list[Any]:
+def _formulas(module: Any, gain: Any, order: Any, channels: int, structure: Any, shapes: tuple) -> list[Any]:
     """The gain and, with categories, each channel's order."""
-    formulas, module = [lambda *args: [gain(*args)]], ir.Module()
+    formulas = [lambda *args: [gain(*args)]]
     for channel in range(channels if order else 0):
         formulas.append(lambda shared, own, _, sums, channel=channel: order(shared, own, sums)[channel])
     return [lanes.add_formula(module, formula, *structure.unflatten(shapes), channels) for formula in formulas]
@@ -53,15 +57,15 @@ def _as_words(tree: Any, rows: int) -> jax.Array:
 
 
 @inner
-def _order_categories(functions: int, request: Any, sums: Any, total: int, low: int, high: int, work: Any) -> Any:
+def _order_categories(job: int, request: Any, sums: Any, total: int, low: int, high: int, work: Any) -> Any:
     """Fill `work`'s keys and ordered sums for one feature, and return its sorted entries."""
     _, keys, ordered, room = work
     lines, chosen, widest = len(sums) // total, 0, -1
     for channel in range(lines // 2):
-        spread = evaluate(word(functions, 1 + channel), request, sums, total, low, high)
+        spread = evaluate(emitted(job, 1 + channel), request, sums, total, low, high)
         chosen, widest = (channel, spread) if spread > widest else (chosen, widest)
     if chosen + 1 < lines // 2:
-        evaluate(word(functions, 1 + chosen), request, sums, total, low, high)
+        evaluate(emitted(job, 1 + chosen), request, sums, total, low, high)
     entries = sorted_cells(keys[: high - low], room)
     for line in range(lines):
         cumulate(sums[line * total + low :], keys[: high - low], entries, ordered[line * len(keys) :])
@@ -77,6 +81,16 @@ def _middle_of_best(gains: Any, best: int) -> int:
     while last + 1 < len(gains) and gains[last + 1] == best:
         last += 1
     return (first + last) // 2
+
+
+@inner
+def _clear(frame: int, node: int) -> None:
+    flat(frame, _MISSING_LEFT, np.bool_)[node] = False
+    for buffer in _GAIN, _LEFT, _KNOWN, _FEATURE, _LAST_LEFT, _CATEGORIES:
+        entries = flat(frame, buffer, np.int32)
+        each = len(entries) // shape(frame, buffer)[0]
+        for at in range(node * each, (node + 1) * each):
+            entries[at] = 0
 
 
 @inner
@@ -96,7 +110,9 @@ def _write_categories(frame: int, node: int, cells: int, best: int, entries: Any
     gains, keys, ordered, _ = work
     lines, words = 2 * shape(frame, _SUMS)[1], shape(frame, _CATEGORIES)[1]
     # Ties are settled in the order of cells, so each cell takes its entry's gain.
-    entry_of, by_cell = np.full(cells + 1, -1, np.int32), np.empty(cells, np.int32)
+    entry_of, by_cell = np.empty(cells + 1, np.int32), np.empty(cells, np.int32)
+    for t in range(u64(cells)):
+        entry_of[t] = -1
     for k in range(u64(len(entries))):
         entry_of[entries[k] & CELL] = k
     for t in range(u64(cells)):
@@ -115,9 +131,8 @@ def _write_categories(frame: int, node: int, cells: int, best: int, entries: Any
     flat(frame, _MISSING_LEFT, np.bool_)[node] = key[0] <= highest
 
 
-@addressed
-def _search_node(ticket: int) -> None:
-    frame, functions, node = read_ticket(ticket)
+def _search_node(frame: int, job: int, node: int, key_type: Any) -> bool:
+    """Without a type of keys there are no categories, and Numba leaves their code out."""
     start, cells, (_, channels, _, total) = (
         flat(frame, _START, np.int32),
         flat(frame, _CELLS, np.int32),
@@ -130,13 +145,13 @@ def _search_node(ticket: int) -> None:
     for length in cells:
         most = max(most, length)
     most = (most // WIDTH + 1) * WIDTH
-    out, best_gain = np.empty((2, most + 2 * WIDTH), np.int32), np.empty(1, np.float32)
+    out, best_gain = np.empty(2 * most + 4 * WIDTH, np.int32), np.empty(1, np.float32)
     ordered, room = np.empty(2 * channels * most, np.int32), np.empty(2 * most, u64)
-    work = out[0][WIDTH:], out[1][WIDTH:-WIDTH].view(np.uint32), ordered, room
+    work = out[WIDTH:], out[most + 3 * WIDTH : -WIDTH], ordered, room
     request, entries = np.empty(lanes.REQUEST, np.int64), room
     request[lanes.SHARED] = flat(frame, _SHARED, np.int32).ctypes.data
     request[lanes.OWN] = flat(frame, _OWN, np.int32)[node * shape(frame, _OWN)[1] :].ctypes.data
-    request[lanes.OUT], request[lanes.OUT_STRIDE] = work[0].ctypes.data, out.shape[1]
+    request[lanes.OUT], request[lanes.OUT_STRIDE] = work[0].ctypes.data, most + 2 * WIDTH
     best_bits, winner, top, best = best_gain.view(np.int32), -1, np.float32(0), 0
     for turn in range(len(start) + 1):  # the last turn scores the winner again, for its cells
         feature = turn if turn < len(start) else winner
@@ -144,32 +159,29 @@ def _search_node(ticket: int) -> None:
             continue
         low, high, cost = start[feature], start[feature] + cells[feature], np.float32(0)
         request[lanes.FEATURE] = signs[feature:].ctypes.data
-        if low < border:
-            best = evaluate(word(functions, 0), request, sums, total, low, high)
+        if key_type is None or low < border:
+            best = evaluate(emitted(job, 0), request, sums, total, low, high)
         else:
-            entries = _order_categories(functions, request, sums, total, low, high, work)
-            best = evaluate(word(functions, 0), request, ordered, most, 0, len(entries))
+            entries = _order_categories(job, request, sums, total, low, high, work)
+            best = evaluate(emitted(job, 0), request, ordered, most, 0, len(entries))
             cost = handicap[len(entries) - 1]
         best_bits[0] = best
         merit = np.float32(weights[feature] * (best_gain[0] - cost))
         if merit > top:
             winner, top = feature, merit
+    _clear(frame, node)
     if winner >= 0:
         flat(frame, _GAIN, np.int32)[node], flat(frame, _FEATURE, np.int32)[node] = best, winner
-        if start[winner] < border:
+        if key_type is None or start[winner] < border:
             _write_number(frame, node, winner, sums, best, work[0])
         else:
             _write_categories(frame, node, cells[winner], best, entries, work)
+    return True
 
 
-def _best_splits(frame: int, functions: int) -> int:
-    if answered_query(frame):
-        return 0
-    for buffer in range(_GAIN, _CATEGORIES + 1):
-        if buffer == _MISSING_LEFT:
-            flat(frame, buffer, np.bool_)[:] = False
-        else:
-            flat(frame, buffer, np.int32)[:] = 0
-    nodes, (_, channels, _, cells) = min(flat(frame, _COUNT, np.int32)[0], shape(frame, _GAIN)[0]), shape(frame, _SUMS)
-    work = (cells + 8 * (cells - flat(frame, _NUMERIC, np.int32)[0])) * channels // 2 + 500
-    return run_tasks(frame, _search_node(), nodes, threads_for(frame, nodes * work), functions)
+def _count_nodes(frame: int, job: int, _: int, key_type: Any) -> bool:
+    """The plan has room for all nodes, and the time of one."""
+    record = words(job, JOB)
+    record[TASKS] = min(record[TASKS], flat(frame, _COUNT, np.int32)[0])
+    record[NANOSECONDS] *= record[TASKS]
+    return True

@@ -11,8 +11,9 @@ from numba import types
 from numba.core import cgutils
 
 from jaxboost.kernels.cpu.compiler import inner, intrinsic, reordered
-from jaxboost.kernels.cpu.ffi import DataType, addressed, answered_query, flat, holds, launch, shape
-from jaxboost.kernels.cpu.pool import read_ticket, run_tasks, threads_for
+from jaxboost.kernels.cpu.ffi import flat, shape, word
+from jaxboost.kernels.cpu.launch import Kernel
+from jaxboost.kernels.cpu.pool import TASKS
 from jaxboost.kernels.layout import BLOCK
 
 u64 = np.uint64
@@ -27,7 +28,9 @@ def leaf_sums(threads: int, values: Sequence[jax.Array], leaf: jax.Array, leaves
     sums, partial = (2, columns, leaves), (parts, columns, leaves, 2)
     results = [jax.ShapeDtypeStruct(sums, dtype := jnp.result_type(*values)), jax.ShapeDtypeStruct(partial, np.uint32)]
     operands = np.int32(len(values)), leaf if leaves > 1 else leaf[:0], *(part.astype(dtype) for part in values)
-    return launch(_leaf_sums, threads, results, *operands)[0]
+    passes = -(-columns // _COLUMNS)
+    plan = threads, parts * passes, passes * len(leaf) // 2
+    return Kernel(_sum_by_leaf, dtype, after=_add_parts).launch(plan, results, *operands)[0]
 
 
 @intrinsic
@@ -80,18 +83,14 @@ def _add_by_leaf(frame: int, first: int, count: int, low: int, high: int, dtype:
         _add_together(sums, u64(leaf[row]) * u64(_WAYS * _COLUMNS), (a[row], b[row], c[row], d[row]))
 
 
-@addressed
-def _sum_part(ticket: int) -> None:
-    frame, results, task = read_ticket(ticket)
+def _sum_by_leaf(frame: int, job: int, task: int, dtype: Any) -> bool:
+    results = _VALUES + flat(frame, _ARRAYS, np.int32)[0]
     rows, (parts, columns, leaves, _) = shape(frame, _VALUES)[1], shape(frame, results + 1)
     part, first = task % parts, task // parts * _COLUMNS
     low, high, count = rows * part // parts, rows * (part + 1) // parts, min(_COLUMNS, columns - first)
     sums = np.zeros((leaves * _WAYS + 1) * _COLUMNS)
     sums = sums[-(np.int64(sums.ctypes.data) >> 3) % _COLUMNS :]
-    if holds(frame, _VALUES, DataType.F32.value):
-        _add_by_leaf(frame, first, count, low, high, np.float32, sums)
-    else:
-        _add_by_leaf(frame, first, count, low, high, np.float64, sums)
+    _add_by_leaf(frame, first, count, low, high, dtype, sums)
     partial = flat(frame, results + 1, np.float64)[(part * columns + first) * leaves :]
     for column in range(u64(count)):
         for at in range(u64(leaves)):
@@ -99,10 +98,16 @@ def _sum_part(ticket: int) -> None:
             for way in range(u64(_WAYS)):
                 total += sums[(at * u64(_WAYS) + way) * u64(_COLUMNS) + column]
             partial[column * u64(leaves) + at] = total
+    return True
 
 
-@inner
-def _add_parts(partial: Any, parts: int, out: Any) -> None:
+def _add_parts(frame: int, job: int, _: int, dtype: Any) -> bool:
+    results = _VALUES + flat(frame, _ARRAYS, np.int32)[0]
+    out, partial, parts = (
+        flat(frame, results, dtype),
+        flat(frame, results + 1, np.float64),
+        shape(frame, results + 1)[0],
+    )
     size = len(out) // 2
     for at in range(size):
         total = 0.0
@@ -110,25 +115,13 @@ def _add_parts(partial: Any, parts: int, out: Any) -> None:
             total += partial[part * size + at]
         out[at] = total
         out[size + at] = total - out[at]
-
-
-def _leaf_sums(frame: int) -> int:
-    if answered_query(frame):
-        return 0
-    results = _VALUES + flat(frame, _ARRAYS, np.int32)[0]
-    parts, passes = shape(frame, results + 1)[0], -(-shape(frame, results + 1)[1] // _COLUMNS)
-    threads = threads_for(frame, passes * shape(frame, _VALUES)[1] // 2)
-    error = run_tasks(frame, _sum_part(), parts * passes, threads, results)
-    if holds(frame, _VALUES, DataType.F32.value):
-        _add_parts(flat(frame, results + 1, np.float64), parts, flat(frame, results, np.float32))
-    else:
-        _add_parts(flat(frame, results + 1, np.float64), parts, flat(frame, results, np.float64))
-    return error
+    return True
 
 
 def moments(threads: int, h: jax.Array, g: jax.Array) -> jax.Array:
     """One pass, where XLA would write each term out and read it back."""
-    return launch(_moments, threads, jax.ShapeDtypeStruct((5, len(h), h.shape[1] // BLOCK), h.dtype), h, g)
+    result = jax.ShapeDtypeStruct((5, len(h), h.shape[1] // BLOCK), h.dtype)
+    return Kernel(_moments_of_part, h.dtype).launch((threads, 4 * threads, h.size // 2), result, h, g)
 
 
 @reordered
@@ -145,19 +138,8 @@ def _add_moments(h: Any, g: Any, out: Any, first: int, last: int) -> None:
             out[index * blocks + block] = total
 
 
-@addressed
-def _moments_of_part(ticket: int) -> None:
-    frame, parts, part = read_ticket(ticket)
-    blocks = shape(frame, 3)[1] * shape(frame, 3)[2]
+def _moments_of_part(frame: int, job: int, part: int, dtype: Any) -> bool:
+    blocks, parts = shape(frame, 3)[1] * shape(frame, 3)[2], word(job, TASKS)
     first, last = blocks * part // parts, blocks * (part + 1) // parts
-    if holds(frame, 1, DataType.F32.value):
-        _add_moments(flat(frame, 1, np.float32), flat(frame, 2, np.float32), flat(frame, 3, np.float32), first, last)
-    else:
-        _add_moments(flat(frame, 1, np.float64), flat(frame, 2, np.float64), flat(frame, 3, np.float64), first, last)
-
-
-def _moments(frame: int) -> int:
-    if answered_query(frame):
-        return 0
-    threads = threads_for(frame, shape(frame, 1)[0] * shape(frame, 1)[1] // 2)
-    return run_tasks(frame, _moments_of_part(), 4 * threads, threads, 4 * threads)
+    _add_moments(flat(frame, 1, dtype), flat(frame, 2, dtype), flat(frame, 3, dtype), first, last)
+    return True
