@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxboost.boosting.guard import Attempt
 from jaxboost.boosting.problem import Problem
 from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.start import State
@@ -22,6 +23,7 @@ Rounds = tuple[Grown, dict[str, Any]]  # trees and losses, stacked over rounds
 # A chunk pays about one round's time for fresh memory. Ctrl-C does not wait for it, but loses its rounds.
 _ROUNDS, _LEAST_SECONDS, _MOST_SECONDS = 16, 0.5, 4.0
 _BYTES = 2**23  # of the trees that a chunk has room for
+_BLIND = 10
 _SECONDS_PER_CELL = 2e-9  # a cautious guess for the first chunk
 
 
@@ -37,6 +39,7 @@ def in_chunks(problem: Problem, state: State, rounds: int, most: int) -> Iterato
     while True:
         rule = problem.plan.rule or ("secant" if state.uses_secants else "newton")
         wanted = max(1, int(np.clip(_ROUNDS * seconds, _LEAST_SECONDS, _MOST_SECONDS) / seconds))
+        wanted = -(-wanted // _BLIND) * _BLIND if _is_blind(problem.with_rule(rule)) else wanted
         # Processes have clocks and callbacks of their own, but must run the same rounds.
         count = min(hosts_of(problem.plan.mesh).gather(min(end - done, most, wanted)))
         began = time.perf_counter()
@@ -50,29 +53,46 @@ def in_chunks(problem: Problem, state: State, rounds: int, most: int) -> Iterato
             return
 
 
+def _is_blind(problem: Problem) -> bool:
+    return problem.plan.rule == "newton" and not problem.plan.kernels.backend.loops_are_cheap
+
+
 @compiled
 @sharded
 def _chunk(problem: Problem, state: State, rounds: jax.Array) -> tuple[State, Rounds]:
-    """It ends early when the rule changes."""
+    """It ends early when the rule changes.
+
+    Where a loop's condition is a trip to the host, Newton rounds run blind, `_BLIND` at a time. Each makes one attempt
+    at its steps. One that fails, or comes after the end, is thrown away, so the trees are those of the plain loop.
+    """
+    is_blind = _is_blind(problem)
+    if is_blind:
+        state = state._replace(attempt=Attempt.first(problem.plan.limits.leaves, state.raw.dtype))
     one_round = jax.jit(lambda *args: _one_round(*args))  # traced once, for its shapes and for the loop, and not kept
     shapes = one_round.eval_shape(problem, state)[1]
-    room = max(1, min(128, _BYTES // sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))))
-    empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), shapes)
+    room = max(1, min(12 * _BLIND, _BYTES // sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))))
+    room -= room % min(_BLIND, room)
+    empty = jax.tree.map(lambda x: jnp.zeros((room + is_blind, *x.shape), x.dtype), shapes)
 
     def goes_on(carry: tuple) -> jax.Array:
         index, now, _ = carry
         return (index < jnp.minimum(rounds, room)) & is_running(problem, now) & (now.uses_secants == state.uses_secants)
 
     def run(carry: tuple) -> tuple:
-        index, now, stack = carry
-        now, found = one_round(problem, now)
-        return (
-            index + 1,
-            now,
-            jax.tree.map(lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, index, 0), stack, found),
-        )
+        index, last, stack = carry
+        now, found = one_round(problem, last)
+        stack = jax.tree.map(lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, index, 0), stack, found)
+        if not is_blind:
+            return index + 1, now, stack
+        stands = goes_on(carry) & (now.attempt.tries == 0)
+        kept = jax.tree.map(lambda *either: jnp.where(stands, *either), now, last)
+        return index + stands, kept._replace(attempt=now.attempt), stack
 
-    return lax.while_loop(goes_on, run, (0, state, empty))[1:]
+    def run_blind(carry: tuple) -> tuple:
+        return lax.fori_loop(0, min(_BLIND, room), lambda _, carry: run(carry), carry)
+
+    _, state, stack = lax.while_loop(goes_on, run_blind if is_blind else run, (0, state, empty))
+    return state._replace(attempt=None), stack
 
 
 @compiled

@@ -8,7 +8,8 @@ import numpy as np
 from jax import lax
 
 from jaxboost.boosting import rules
-from jaxboost.boosting.leaves import Leaves, guard, newton
+from jaxboost.boosting.guard import guard
+from jaxboost.boosting.leaves import Leaves, newton
 from jaxboost.boosting.line_search import line_search
 from jaxboost.boosting.problem import Examples
 from jaxboost.boosting.status import Status
@@ -119,7 +120,7 @@ def _newton_steps(kernels: Kernels, examples: Examples, intercept: jax.Array) ->
         G, H, size = kernels.total(g, h, abs(g))[..., None]
         is_level = (abs(G) <= 16 * np.finfo(G.dtype).eps * size).all()
         move = jnp.where(is_level, 0, newton(leaves, raw, G, H, 0 * H, jnp.zeros((), G.dtype)))
-        move = move * guard(leaves, raw, examples.objective.values(raw), move, together=True, descend=True).share
+        move = guard(leaves, raw, examples.objective.values(raw), move, together=True, descend=True).steps
         return intercept + move[:, 0], (move != 0).any(), count + 1
 
     return lax.while_loop(lambda state: state[1] & (state[2] < 12), step, (intercept, True, 0))[0]

@@ -1,7 +1,7 @@
 """The values of a tree's leaves, once its splits are fixed. Values are (outputs, leaves)."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -106,7 +106,8 @@ def search(
     objective = leaves.objective
 
     def minima(slope: Any, guess: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return line_search(slope, guess, tolerance, tolerance * jnp.clip(tolerance, 0.01, 0.064) * guess, _LEAF_REACH)
+        finest = tolerance * jnp.clip(tolerance, 0.01, 1 / 16) * guess  # a minimum nearer than this counts as 0
+        return line_search(slope, guess, tolerance, finest, _LEAF_REACH)
 
     def penalised(slope: jax.Array, values: jax.Array, l2: jax.Array) -> jax.Array:
         return slope + l2 * values + jnp.where(values == 0, -jnp.clip(slope, -l1, l1), l1 * jnp.sign(values))
@@ -187,51 +188,3 @@ def _solve_blocks(leaves: Leaves, raw: jax.Array, slope: jax.Array, H: jax.Array
     blocks = (blocks * scale[None] * scale[:, None]).T
     blocks = jnp.where(jnp.eye(len(H), dtype=bool)[None], 1, 0 if len(leaves.of_row) > 1 else blocks)
     return scale * jnp.einsum("lij,jl->il", jnp.linalg.pinv(blocks, rtol=1e-5), scale * slope)
-
-
-class Verdict(NamedTuple):
-    """A step as the guard leaves it.
-
-    Attributes:
-        share: (1, leaves) how much of each leaf's step is kept.
-        raw: The new scores.
-        terms: Their `Objective.values`, which add up to `loss`.
-        is_bad: The leaves whose loss is not finite, or rose.
-        is_too_long: Those of them where that is more than rounding; in the end, those where it ever was.
-    """
-
-    share: jax.Array
-    raw: jax.Array
-    terms: jax.Array
-    loss: jax.Array
-    is_bad: jax.Array
-    is_too_long: jax.Array
-
-
-def guard(
-    leaves: Leaves, raw: jax.Array, before: jax.Array, values: jax.Array, *, together: bool, descend: bool
-) -> Verdict:
-    """Shorten steps until the loss is finite and, if asked, does not rise from the terms `before`.
-
-    Leaves are judged apart unless `together`.
-    """
-    objective, values = leaves.objective, lax.optimization_barrier(values)  # or scores would move by unrounded values
-    groups = leaves if not together else Leaves(leaves.kernels, objective, jnp.zeros((1, len(before)), np.int32), 1)
-    sample = 1 if objective.sample is None or objective.couples_rows else objective.sample
-
-    def judge(share: jax.Array) -> Verdict:
-        moved = raw + leaves.spread(share * values)
-        after = objective.values(moved)
-        rise, loss = groups.sums(((after - before) * sample)[None])[0], leaves.kernels.exact_total(after)
-        is_bad = (~jnp.isfinite(rise) | (descend & (rise > 0))) & (share[0] > 0)
-        # A rise within rounding says that there is nothing left to gain, not that the step is too long.
-        return Verdict(share, moved, after, loss, is_bad, is_bad & ~(rise < np.finfo(raw.dtype).eps / 4 * abs(loss)))
-
-    def shorten(state: tuple[Verdict, jax.Array, jax.Array]) -> tuple:
-        last, tries, troubled = state
-        shorter = jnp.where(last.is_too_long & (tries < 12), last.share / (2 + tries), 0)
-        return judge(jnp.where(last.is_bad[None], shorter, last.share)), tries + 1, troubled | last.is_too_long
-
-    first = judge(jnp.ones((1, groups.count), raw.dtype)), jnp.zeros((), raw.dtype), jnp.zeros(groups.count, bool)
-    last, _, troubled = lax.while_loop(lambda state: state[0].is_bad.any(), shorten, first)
-    return last._replace(is_too_long=troubled)

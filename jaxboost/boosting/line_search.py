@@ -57,7 +57,7 @@ def line_search(
         )
         # Interpolate while that halves the bracket, a little past the crossing so that it closes from both ends.
         aimed = crossing(b, -level)
-        margin = jnp.maximum(tolerance * aimed, finest) / 2
+        margin = jnp.minimum(jnp.maximum(tolerance * aimed, finest), b.far - b.near) / 2
         aimed = jnp.clip(aimed, b.near + margin, b.far - margin)
         growth = 2.0 ** jnp.minimum(b.passes, 3)
         halved = jnp.where(b.near > 0, (b.near + b.far) / 2, b.far / growth)

@@ -109,7 +109,8 @@ class Round:
         settings, dtype = self.problem.settings, guess.dtype
         tolerance, newton = jnp.asarray(8 * np.finfo(dtype).eps), self._step_without_minimum(leaves)
         if self.problem.plan.method == "auto" and dtype == np.float32:
-            # Shrinkage leaves most of a step untaken, so a rough minimum serves. float64 asks for precision.
+            # Shrinkage leaves most of a step untaken, so a rough minimum serves: at a rate of 0.1, that is the
+            # interpolation of a bracket whose ends differ by a factor of two. float64 asks for precision.
             tolerance += 1.3 * jnp.maximum(0, 1 - 2 * settings.learning_rate)
         guess = jnp.where(newton != 0, newton, guess)
         values, has_minimum = solve.search(leaves, self.state.raw, guess, self._l2, settings.reg_alpha, tolerance)

@@ -54,6 +54,7 @@ class State(NamedTuple):
             before its first round; the "noise" and "overfit" of `penalties.estimate_noise`; and for each of a round's
             trees the "usage" of `trees.variety`.
         status: A `Status`. `fault` is the row at fault or -1, and whether that is a validation row.
+        attempt: None, or the one `guard.Attempt` that a round makes. The round must be run again if it does not stand.
     """
 
     raw: jax.Array
@@ -69,6 +70,7 @@ class State(NamedTuple):
     scales: Scales
     status: jax.Array
     fault: tuple[jax.Array, jax.Array]
+    attempt: Any = None
 
 
 def mean_loss(kernels: Kernels, examples: Examples, raw: jax.Array) -> jax.Array:

@@ -12,7 +12,8 @@ from jax import lax
 
 from jaxboost.boosting import penalties as penalty
 from jaxboost.boosting import rules
-from jaxboost.boosting.leaves import Leaves, guard
+from jaxboost.boosting.guard import guard
+from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.problem import AUTOMATIC, CHANNELS, Problem
 from jaxboost.boosting.round import FEATURES, ROUNDING, SKETCH, Round
 from jaxboost.boosting.start import State, mean_loss
@@ -87,11 +88,11 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     found = Found(splits, leaf, values, has_minimum, H)
     values = _offered(now, found)
     together = leaves.interact or bool(plan.limits.constraints.signs)
-    terms, weight = state.terms[0], state.scales.weight
-    share, raw, terms, loss, _, too_long = guard(
-        leaves, state.raw, terms, values, together=together, descend=plan.method == "auto"
+    attempt, steps, raw, terms, loss, following = guard(
+        leaves, state.raw, state.terms[0], values, together=together, descend=plan.method == "auto", only=state.attempt
     )
 
+    weight = state.scales.weight
     memory = {**state.memory, "window": window}
     if splits:
         usage = _for_trees(variety.record, memory["usage"], splits, gain)
@@ -100,12 +101,13 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
         fall = (state.scales.loss - state.losses["train"]) * weight * problem.settings.subsample
         memory |= penalty.estimate_noise(moments, G, H, fall, memory["overfit"], problem.settings.learning_rate)
     rounding = 64 * np.finfo(g.dtype).eps * (abs(loss) + abs(state.scales.loss) * weight)
-    gives_up = _newton_fails(now, moments, -(G * values).sum(0), too_long & (not together), rounding)
+    gives_up = _newton_fails(now, moments, -(G * values).sum(0), attempt.troubled & (not together), rounding)
     learned = {"uses_secants": state.uses_secants | gives_up, "memory": memory, "terms": terms[None]}
+    learned["attempt"] = state.attempt and following
 
     grown = _for_trees(levels.finish, splits, gain, cover) if splits else levels.NO_TREE
-    results = share * values, raw, loss / weight
-    return found._replace(share=share), results, grown, _route_valid(problem, splits), learned
+    results = steps, raw, loss / weight
+    return found._replace(share=attempt.share[None]), results, grown, _route_valid(problem, splits), learned
 
 
 def _newton_fails(now: Round, moments: Moments, promised: jax.Array, too_long: jax.Array, rounding: Any) -> jax.Array:

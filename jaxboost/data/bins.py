@@ -165,17 +165,18 @@ def code(
             raise ValueError(f"A feature would have {most} bins, but the limit is {MAX_BINS}. Lower max_bins.")
         edges = _resized(edges, 255 if most <= 255 else padded(most))
     dtype = np.uint8 if edges.shape[1] == 255 else np.uint16
+    for_cpu, bundled = jax.default_backend() == "cpu", False
     if isinstance(table, Table) and not traced:
+        bundled = for_cpu and host.has_numba()
         limits = _limits(_floor(from_words(edges), table.dtype), columns)
-        by_row, by_column, has_missing, bundled = host.code_rows(table.rows, table.n_rows, limits, size, dtype)
+        by_row, by_column, has_missing = host.code_rows(table.rows, table.n_rows, limits, size, dtype, bundled=bundled)
     else:
         X = jnp.asarray(table.block(0, table.n_rows)) if isinstance(table, Table) else table
         by_row, by_column, has_missing = xla.code_rows(X, _limits(floor_words(edges, X.dtype), columns), dtype)
-        bundled = False
     has_missing = has_missing if like or traced else np.any(hosts.gather(np.asarray(has_missing)), 0)
     is_category = tuple(column.kind == "category" for column in columns)
     layout = like.layout if like else Layout.of(size, has_missing, is_category, most)
-    return Binned(by_row, by_column, layout, bundled), edges
+    return Binned(by_row, by_column, layout, np.array([bundled]) if for_cpu else None), edges
 
 
 def _resized(edges: Any, room: int) -> Any:

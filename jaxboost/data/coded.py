@@ -79,6 +79,7 @@ class Coded:
             _has(self.edges, (features, room, 2), np.uint32)
             and _has(self.binned.by_row, (groups, slots, width), dtype)
             and _has(self.binned.by_column, (features, slots), dtype)
+            and (self.binned.bundled is None or _has(self.binned.bundled, (1,), bool))
             and all(_has(array, (features,), np.int32) for array in (layout.start, layout.size, layout.cells))
             and (not (shards and self.groups) or _has(self.order, (shards.local_slots,), np.int32))
             and (self.groups is None or _are_buckets(self.groups, self.n_rows))

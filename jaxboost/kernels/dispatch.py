@@ -87,8 +87,7 @@ class Kernels:
     def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
         """From the sums of all devices."""
         if self.axis is not None:
-            nodes = len(jax.tree.leaves(scoring.own)[0])
-            sums, first_slot = self.psum(lax.dynamic_slice_in_dim(sums, first_slot, nodes)), np.int32(0)
+            sums, first_slot = self.psum(lax.dynamic_slice_in_dim(sums, first_slot, scoring.nodes)), np.int32(0)
         return self.backend.best_splits(layout, sums, first_slot, count, scoring)
 
     def leaf_sums(self, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> list[jax.Array]:

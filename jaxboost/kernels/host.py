@@ -33,13 +33,18 @@ def in_ranges(run: Callable[[int, int], Any], size: int, grain: int) -> None:
 
 
 def code_rows(
-    read: Callable[[int, int], np.ndarray], rows: int, edges: np.ndarray, size: np.ndarray, dtype: type
+    read: Callable[[int, int], np.ndarray],
+    rows: int,
+    edges: np.ndarray,
+    size: np.ndarray,
+    dtype: type,
+    *,
+    bundled: bool,
 ) -> tuple[Any, ...]:
-    """`cpu.binning.code_rows`, or its twin at the precision of `edges`; and whether the rows are bundled."""
+    """`cpu.binning.code_rows`, or its twin at the precision of `edges`, which does not bundle."""
     if not has_numba():
         with jax.enable_x64(True):
-            return *jax.device_get(xla.code_rows(read(0, rows), edges, dtype)), False
+            return jax.device_get(xla.code_rows(read(0, rows), edges, dtype))
     from jaxboost.kernels.cpu import binning as cpu
 
-    bundled = jax.default_backend() == "cpu"
-    return *cpu.code_rows(read, rows, edges, size, dtype, bundled=bundled), bundled
+    return cpu.code_rows(read, rows, edges, size, dtype, bundled=bundled)

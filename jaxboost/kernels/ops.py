@@ -100,6 +100,10 @@ class Scoring(NamedTuple):
     weights: jax.Array
     handicap: jax.Array
 
+    @property
+    def nodes(self) -> int:
+        return len(jax.tree.leaves(self.own)[0])
+
 
 class Choice(NamedTuple):
     """The best split of each node, in the terms of `Splits`. Its gain is 0 if there is none.

@@ -59,9 +59,11 @@ class Formula:
         if constants:
             jaxpr = jax.make_jaxpr(functools.partial(_evaluate, jaxpr))(constants, *closed.in_avals).jaxpr
         fingerprint = _fingerprint(jaxpr)
-        if differentiated and (rules := _custom_rules(jaxpr)):  # a custom derivative is not part of the value's jaxpr
-            shapes = tuple(jax.ShapeDtypeStruct(np.shape(c), jnp.result_type(c)) for c in constants)
-            fingerprint = fingerprint, _slope(_Code((fingerprint, rules), jaxpr), shapes, tuple(closed.in_avals))
+        if differentiated and _has_custom_rule(fingerprint):  # a custom derivative is not part of the value's jaxpr
+            slope = jax.make_jaxpr(jax.grad(lambda *flat: _evaluate(jaxpr, *flat).sum(), 1))(
+                constants, *closed.in_avals
+            )
+            fingerprint = fingerprint, _fingerprint([slope.jaxpr, slope.consts])
         return cls(constants, _Code(fingerprint, jaxpr), names, closed.out_avals[0].shape)
 
     def __call__(self, *args: Any, named: Mapping[str, Any]) -> jax.Array:
@@ -95,17 +97,10 @@ def wanted_names(fn: Callable, positional: int, offered: Mapping[str, Any]) -> t
     return names
 
 
-def _custom_rules(jaxpr: Any) -> tuple[int, ...]:
-    """The identities of operations with custom derivatives. JAX reuses those of a jitted function, rules and all."""
-    own = (id(step) for step in jaxpr.eqns if step.primitive.name.startswith("custom_"))
-    return *own, *(rule for inner in core.subjaxprs(jaxpr) for rule in _custom_rules(inner))
-
-
-@functools.lru_cache(maxsize=8)
-def _slope(code: _Code, constants: tuple, arguments: tuple) -> Hashable:
-    """The gradient's fingerprint, which takes a twentieth of a small fit. The key keeps its identities alive."""
-    slope = jax.make_jaxpr(jax.grad(lambda *flat: _evaluate(code.jaxpr, *flat).sum(), 1))(list(constants), *arguments)
-    return _fingerprint([slope.jaxpr, slope.consts])
+def _has_custom_rule(fingerprint: Any) -> bool:
+    if isinstance(fingerprint, tuple):
+        return any(map(_has_custom_rule, fingerprint))
+    return isinstance(fingerprint, str) and fingerprint.startswith("custom_")
 
 
 def _fingerprint(part: Any) -> Hashable:

@@ -15,8 +15,9 @@ import numpy as np
 from jaxboost.kernels.layout import Layout
 from jaxboost.kernels.ops import Choice, Scoring
 from jaxboost.trees import categories
+from jaxboost.trees.formulas import clip, product, where
 
-_ROUNDING = 1e-11  # gains below this share of the node's own score are float32 noise
+_ROUNDING = 2.0**-36  # gains below this share of the node's own score are float32 noise
 
 
 class Penalties(NamedTuple):
@@ -51,7 +52,7 @@ class Penalties(NamedTuple):
 
 def leaf_value(G: Any, H: Any, l2: Any, l1: Any) -> Any:
     """The w that minimises `G·w + ½(H + λ)w² + α|w|`, which is `−G/(H + λ)` when α is 0."""
-    return (_clip(G, -l1, l1) - G) / (H + l2)
+    return (clip(G, -l1, l1) - G) / (H + l2)
 
 
 def node_values(penalties: Penalties, sums: Any, bounds: Any) -> list:
@@ -60,7 +61,7 @@ def node_values(penalties: Penalties, sums: Any, bounds: Any) -> list:
         leaf_value(G.astype(np.float32), H.astype(np.float32), l2, l1)
         for (H, G), l2, l1 in zip(sums, penalties.l2, penalties.l1, strict=True)
     ]
-    return values if bounds is None else [_clip(value, *own) for value, own in zip(values, bounds, strict=True)]
+    return values if bounds is None else [clip(value, *own) for value, own in zip(values, bounds, strict=True)]
 
 
 def can_split(penalties: Penalties, sums: jax.Array) -> jax.Array:
@@ -83,31 +84,26 @@ def gain(penalties: Penalties, node: tuple[Any, Any], sign: Any, left: Any) -> A
         ]
         falls = [_excess(w, G, H, l2, l1) for H, G in zip(*sides, strict=True)]
         if bounds is not None:
-            values = [_clip(leaf_value(G, H, l2, l1), *bounds[channel]) for H, G in zip(*sides, strict=True)]
+            values = [clip(leaf_value(G, H, l2, l1), *bounds[channel]) for H, G in zip(*sides, strict=True)]
             falls = [
-                fall - _excess(v, G, H, l2, l1) - l1 * abs(v)
+                fall - _excess(v, G, H, l2, l1) - product(l1, abs(v))
                 for fall, v, H, G in zip(falls, values, *sides, strict=True)
             ]
             conditions.append(sign * (values[1] - values[0]) >= 0)
         # Two leaves pay λ on w where one did, and `_excess` leaves out α|w| for each.
-        own = l2 * w * w / 2 - l1 * abs(w) + _ROUNDING * w * w * total[channel, 0].astype(np.float32)
-        gain += penalties.emphasis[channel] * ((falls[0] + falls[1]) - own)
-        weights.append([H * (1 / penalties.min_weight[channel]) for H in sides[0]])
+        rounding = product(w * w, total[channel, 0].astype(np.float32)) * _ROUNDING
+        own = product(l2, w * w) / 2 - product(l1, abs(w)) + rounding
+        gain += product(penalties.emphasis[channel], (falls[0] + falls[1]) - own)
+        weights.append([product(H, 1 / penalties.min_weight[channel]) for H in sides[0]])
     conditions += [sum(side[1:], side[0]) >= len(total) for side in zip(*weights, strict=True)]
-    return gain.__array_namespace__().where(functools.reduce(operator.and_, conditions, gain > 0), gain, 0)
+    return where(functools.reduce(operator.and_, conditions, gain > 0), gain, 0)
 
 
 def _excess(w: Any, G: Any, H: Any, l2: Any, l1: Any) -> Any:
     """How far a leaf's objective at w lies above its minimum, less α|w|."""
-    held = _clip(G, -l1, l1)  # the part of G that α cancels
-    slope = (H + l2) * w + (G - held)
-    return slope * slope / (2 * (H + l2)) + w * held
-
-
-def _clip(value: Any, low: Any, high: Any) -> Any:
-    where = value.__array_namespace__().where
-    below = where(high > value, value, high)
-    return where(below > low, below, low)
+    held = clip(G, -l1, l1)  # the part of G that α cancels
+    slope = product(H + l2, w) + (G - held)
+    return slope * slope / (2 * (H + l2)) + product(w, held)
 
 
 def scoring(

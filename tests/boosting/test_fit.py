@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import jaxboost as jb
+from jaxboost.kernels import dispatch
+from jaxboost.kernels.xla.growth import Xla
 from tests.common import absolute, by_group, log_loss, squared, table
 
 X, Y = table()
@@ -181,6 +183,28 @@ def test_a_changed_global_or_custom_derivative_is_another_formula():
 
     assert traced(1, 1) == traced(1, 1)
     assert len({traced(1, 1), traced(1 + 1e-6, 1), traced(1, 2)}) == 3
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, lambda f: lambda x: jax.lax.cond(x > 0, f, f, x)])
+def test_an_array_changed_under_a_reused_custom_derivative_is_another_formula(wrap):
+    shift = np.zeros(2, np.float32)
+    inner = jax.custom_vjp(lambda x: x * x / 2)
+    inner.defvjp(lambda x: (x * x / 2, x), lambda x, cotangent: (cotangent * (x - jnp.sum(shift)),))
+    loss, traced = wrap(inner), []
+    for shift[0] in 0, 5:
+        traced.append(jb.losses.formula.Formula.trace(loss, (jnp.float32(0),), {}, differentiated=True).code)
+    assert traced[0] != traced[1]
+
+
+def test_blind_rounds_grow_the_trees_of_the_plain_loop(monkeypatch):
+    """As on a GPU. Steps are so long that many are shortened, and the fit stops early, within a run of rounds."""
+    config = jb.Config(n_estimators=47, max_depth=2, learning_rate=2.5, early_stopping_rounds=4, backend="xla")
+    plain = jb.fit(squared, DATA, config, valid=VALID)
+    monkeypatch.setattr(dispatch, "load", lambda *_: Xla(loops_are_cheap=False))
+    blind = jb.fit(squared, DATA, config, valid=VALID)
+    assert 5 < len(plain.history["train"]) < 47 and (np.diff(plain.history["train"]) < 0).all()
+    for a, b in zip(*map(jax.tree.leaves, (plain, blind)), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4 * (a.dtype.kind == "f"))
 
 
 def test_the_backends_grow_the_same_trees():

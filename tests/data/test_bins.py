@@ -26,7 +26,8 @@ def edges(data, feature=0):
 
 
 def assert_same_bins(left, right):
-    for a, b in zip(*(jax.tree.leaves((data.edges, data.binned)) for data in (left, right)), strict=True):
+    parts = ((data.edges, data.binned.by_column, data.binned.layout) for data in (left, right))
+    for a, b in zip(*map(jax.tree.leaves, parts), strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
 
 
@@ -208,7 +209,7 @@ def test_codes_are_adopted_without_a_copy(monkeypatch):
     from jaxboost.kernels.cpu import binning
 
     made, code_rows = [], binning.code_rows
-    monkeypatch.setattr(binning, "code_rows", lambda *args: made.extend(code_rows(*args)) or made)
+    monkeypatch.setattr(binning, "code_rows", lambda *args, **more: made.extend(code_rows(*args, **more)) or made)
     data = binned(awkward(1000))
     assert data.binned.by_row.unsafe_buffer_pointer() == made[0].ctypes.data
     assert data.binned.by_column.unsafe_buffer_pointer() == made[1].ctypes.data

@@ -11,6 +11,7 @@ from jaxboost.kernels.cpu.binning import code_rows
 from jaxboost.kernels.dispatch import load
 from jaxboost.kernels.layout import GROUP, Binned, Layout, row_shape
 from jaxboost.kernels.ops import Scoring, Siblings, Splits, Stats
+from jaxboost.trees import split
 
 
 @pytest.fixture(params=["xla", "cpu", "tpu", "simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -42,7 +43,7 @@ def bundled(binned):
     edges = np.where(place < layout.size[:, None] - 1, place + 1.0, np.inf)
     X = np.where(binned.by_column.T == 0, np.nan, binned.by_column.T)
     by_row, *_ = code_rows(lambda a, b: X[a:b], rows, edges, layout.size, binned.by_row.dtype, bundled=True)
-    return Binned(by_row[:, :rows], binned.by_column, layout, bundled=True)
+    return Binned(by_row[:, :rows], binned.by_column, layout, np.True_)
 
 
 def whole_numbers(stats):
@@ -194,6 +195,26 @@ def test_best_splits_match_numpy(backend, most, channels):
         np.testing.assert_array_equal(found, codes[1:])
         kinds.add(layout.categorical[feature])
     assert kinds == {False, True}
+
+
+@pytest.mark.parametrize(("channels", "bounded"), [(1, False), (3, True)])
+def test_the_cpu_kernel_scores_bit_for_bit_as_jax_does(channels, bounded):
+    rng, nodes = np.random.default_rng(channels), 300
+    layout = Layout.of(np.array([30, 30]), np.zeros(2, bool), (False, True), 30)
+    sums = rng.integers([[0], [-(10**6)]], 10**6, (nodes, channels, 2, layout.total_cells), np.int32)
+    sums[..., :30] = sums[..., layout.start[1] :][..., :30].cumsum(-1)
+    totals = sums[..., layout.start[1] :][..., :31].sum(-1, np.int32)
+    penalties = split.Penalties(*(rng.uniform(0, top, channels).astype("f4") for top in (1e5, 1e4, 3e5, 99, 99, 1)))
+    bounds = np.sort(rng.normal(0, 0.5, (nodes, channels, 2)).astype("f4")) if bounded else None
+
+    def choose(name, layout, sums, *numbers):
+        scoring = split.scoring(layout, *numbers, (1, 0) if bounded else (), jnp.float32([[4, 1]]))
+        return load(name, "cpu").best_splits(layout, sums, np.int32(0), np.int32(nodes), scoring)
+
+    cpu, xla = (jax.jit(choose, static_argnums=0)(n, layout, sums, penalties, totals, bounds) for n in ("cpu", "xla"))
+    assert set(np.asarray(cpu.feature)[cpu.gain > 0]) == {0, 1}
+    for found, wanted in zip(cpu, xla, strict=True):
+        np.testing.assert_array_equal(found[xla.gain > 0], wanted[xla.gain > 0])
 
 
 def test_leaf_sums_are_rounded_once_and_keep_a_nan_in_its_leaf(backend):

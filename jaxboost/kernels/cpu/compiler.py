@@ -65,8 +65,11 @@ def in_parallel(run: Callable[[int, int], Any], size: int, grain: int, n_jobs: i
     ranges = iter(list(itertools.pairwise(bounds)))
 
     def work() -> None:
-        for start, stop in ranges:
-            run(start, stop)
+        try:
+            for start, stop in ranges:
+                run(start, stop)
+        finally:
+            list(ranges)  # after an error or Ctrl-C, the other threads find nothing left
 
     with ThreadPoolExecutor(threads - 1) as pool:
         helpers = [pool.submit(work) for _ in range(threads - 1)]
@@ -75,5 +78,5 @@ def in_parallel(run: Callable[[int, int], Any], size: int, grain: int, n_jobs: i
         helper.result()
 
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(pathlib.Path(__file__).parents[1].rglob("*.py")))
 _BUILD = hashlib.sha256(_SOURCES + repr(numba.config.BOUNDSCHECK).encode()).hexdigest()[:8]  # type: ignore[attr-defined]

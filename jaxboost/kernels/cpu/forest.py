@@ -184,6 +184,7 @@ def _run_trees(
 ) -> None:
     trees, values, leaf, tree = forest.trees, forest.values, forest.leaf, 0
     while tree < count:
+        # Trees either all start at one output, or take the outputs in turn.
         together = _TREES if tree + _TREES <= count and trees[tree, 4] == trees[tree + 1, 4] else 1
         for k in range(together):
             _find_nodes(forest, tree + k, lanes, codes, top, node[k], rows)

@@ -32,7 +32,8 @@ _COUNT, _LEAVES, _PARENT, _FIRST, _WANTED = range(11, 16)
 
 def left_sums(threads: int, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
     layout, dtype, result = binned.layout, binned.by_row.dtype, jax.ShapeDtypeStruct(sums.shape, np.int32)
-    cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells), np.bool_(binned.bundled)
+    bundled = np.False_ if binned.bundled is None else binned.bundled
+    cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells), bundled
     kernel = Kernel(_sum_part, dtype, _plan, emitted=(scatter.adders, dtype, rows.stats.shape[2]))
     return kernel.launch((threads, 0, 0), result, sums, binned.by_row, *rows, *cells, *siblings, aliases=(0,))
 
@@ -40,11 +41,8 @@ def left_sums(threads: int, binned: Binned, rows: Rows, sums: jax.Array, sibling
 def _plan(frame: int, job: int, _: int, dtype: Any) -> bool:
     """Count the tasks. They share a mailbox for each pair, group and block of lanes, and then each pair's side."""
     record, pairs, (groups, table, width) = words(job, JOB), flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)
-    bounds, leaves, (tiles, room, _, _) = (
-        flat(frame, _BOUNDS, np.int32),
-        flat(frame, _LEAVES, np.int32),
-        shape(frame, _BOUNDS),
-    )
+    bounds, leaves = flat(frame, _BOUNDS, np.int32), flat(frame, _LEAVES, np.int32)
+    tiles, room, _, _ = shape(frame, _BOUNDS)
     planes = groups * shape(frame, _STATS)[0]
     record[SHARED] = malloc(8 * pairs * (planes + 1) + 8)
     if not record[SHARED]:
@@ -69,26 +67,17 @@ def _plan(frame: int, job: int, _: int, dtype: Any) -> bool:
 
 def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
     """Tasks that run together read the same rows or their neighbours."""
-    pairs, tiles, (blocks, _, lanes, _) = (
-        flat(frame, _COUNT, np.int32)[0],
-        shape(frame, _BOUNDS)[0],
-        shape(frame, _STATS),
-    )
+    pairs, (blocks, _, lanes, _) = flat(frame, _COUNT, np.int32)[0], shape(frame, _STATS)
     boxes, is_narrow = pairs * shape(frame, _CODES)[0] * blocks, flat(frame, _CODES, dtype).itemsize == 1
-    shared, parts, part, box = (
-        words(word(job, SHARED), boxes + pairs),
-        word(job, TASKS) // boxes,
-        task // boxes,
-        task % boxes,
-    )
+    shared, tiles = words(word(job, SHARED), boxes + pairs), shape(frame, _BOUNDS)[0]
+    parts, part, box = word(job, TASKS) // boxes, task // boxes, task % boxes
     group, pair, block = box // (blocks * pairs), box // blocks % pairs, box % blocks
     size, side = flat(frame, _SIZE, np.int32)[group * GROUP : (group + 1) * GROUP], shared[boxes + pair]
     column, unit, span = bundle(size, flat(frame, _BUNDLED, np.bool_)[0])
     listed, zero, origin = _columns(flat(frame, _WANTED, np.bool_)[group * GROUP :], column, span, is_narrow)
 
-    room = (
-        zero[-1] + (STRIDE if is_narrow else 2**16)
-    ) * lanes  # so no code can lead outside, whatever the layout says
+    # The slack takes a bundle's digits, and keeps any code inside, whatever the layout claims.
+    room = (zero[-1] + (STRIDE if is_narrow else 2**16)) * lanes
     (tally, is_new), used = relay.take(shared, box, room), 0
     cells = relay.sums_of(tally, room)
     for at in range(len(span)):

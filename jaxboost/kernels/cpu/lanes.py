@@ -65,8 +65,8 @@ class Lanes:
         return Lanes
 
     @staticmethod
-    def where(condition: "Lanes", chosen: "Lanes", other: Any) -> "Lanes":
-        return chosen.emit("select", operands=(condition, chosen, other))
+    def where(condition: "Lanes", chosen: Any, other: Any) -> "Lanes":
+        return (chosen if isinstance(chosen, Lanes) else other).emit("select", operands=(condition, chosen, other))
 
 
 def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any, own: Any, channels: int) -> Any:

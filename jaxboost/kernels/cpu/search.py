@@ -25,31 +25,33 @@ _GAIN, _LEFT, _KNOWN, _FEATURE, _LAST_LEFT, _MISSING_LEFT, _CATEGORIES = range(1
 
 
 def best_splits(threads: int, layout: Layout, sums: jax.Array, first: Any, count: Any, scoring: Scoring) -> Choice:
-    shared, own = scoring.shared, scoring.own
-    nodes, channels = len(jax.tree.leaves(own)[0]), sums.shape[1]
-    of_node = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), own)
-    leaves, structure = jax.tree.flatten((shared, of_node))
-    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+    shared, own, nodes, channels = scoring.shared, scoring.own, scoring.nodes, sums.shape[1]
+    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda: (shared, jax.tree.map(lambda x: x[0], own))))
     order, key_type = (scoring.order, np.dtype(np.float32)) if layout.category_cells else (None, None)
-    kernel = Kernel(
-        _search_node, key_type, _count_nodes, emitted=(_formulas, scoring.gain, order, channels, structure, shapes)
-    )
+    formulas = _formulas, scoring.gain, order, channels, structure, tuple(leaves)
     plan = threads, nodes, (layout.total_cells + 8 * layout.category_cells) * channels // 2 + 500
-    sides, index = ((nodes, channels, 2), np.int32), (nodes, np.int32)
-    shapes = (nodes, np.float32), sides, sides, index, index, (nodes, bool), ((nodes, layout.category_words), np.uint32)
-    results = [jax.ShapeDtypeStruct(np.ravel(size).tolist(), dtype) for size, dtype in shapes]
+
+    def by_node(dtype: type, *more: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((nodes, *more), dtype)
+
+    sides, index, sets = by_node(np.int32, channels, 2), by_node(np.int32), by_node(np.uint32, layout.category_words)
+    results = by_node(np.float32), sides, sides, index, index, by_node(bool), sets
     cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells)
     signs = np.array(scoring.signs or [0] * len(layout.categorical), np.float32)
     numbers = _as_words(shared, 1), _as_words(own, nodes), signs, scoring.weights, scoring.handicap
+    kernel = Kernel(_search_node, key_type, _count_nodes, emitted=formulas)
     return Choice(*kernel.launch(plan, results, sums, first, count, *cells, *numbers))
 
 
-def _formulas(module: Any, gain: Any, order: Any, channels: int, structure: Any, shapes: tuple) -> list[Any]:
+def _formulas(module: Any, gain: Any, order: Any, channels: int, structure: Any, leaves: tuple) -> list[Any]:
     """The gain and, with categories, each channel's order."""
-    formulas = [lambda *args: [gain(*args)]]
-    for channel in range(channels if order else 0):
-        formulas.append(lambda shared, own, _, sums, channel=channel: order(shared, own, sums)[channel])
-    return [lanes.add_formula(module, formula, *structure.unflatten(shapes), channels) for formula in formulas]
+    shared, own = structure.unflatten(leaves)
+
+    def in_channel(channel: int) -> Any:
+        return lambda shared, own, _, sums: order(shared, own, sums)[channel]
+
+    formulas = [lambda *args: [gain(*args)], *map(in_channel, range(channels if order else 0))]
+    return [lanes.add_formula(module, formula, shared, own, channels) for formula in formulas]
 
 
 def _as_words(tree: Any, rows: int) -> jax.Array:
@@ -80,7 +82,7 @@ def _middle_of_best(gains: Any, best: int) -> int:
     last = first
     while last + 1 < len(gains) and gains[last + 1] == best:
         last += 1
-    return (first + last) // 2
+    return int(first + last) // 2
 
 
 @inner
@@ -108,7 +110,7 @@ def _write_number(frame: int, node: int, feature: int, sums: Any, best: int, gai
 @inner
 def _write_categories(frame: int, node: int, cells: int, best: int, entries: Any, work: Any) -> None:
     gains, keys, ordered, _ = work
-    lines, words = 2 * shape(frame, _SUMS)[1], shape(frame, _CATEGORIES)[1]
+    lines, set_words = 2 * shape(frame, _SUMS)[1], shape(frame, _CATEGORIES)[1]
     # Ties are settled in the order of cells, so each cell takes its entry's gain.
     entry_of, by_cell = np.empty(cells + 1, np.int32), np.empty(cells, np.int32)
     for t in range(u64(cells)):
@@ -121,7 +123,7 @@ def _write_categories(frame: int, node: int, cells: int, best: int, entries: Any
     cell, key = _middle_of_best(by_cell, best), keys.view(np.float32)
     for line in range(lines):
         flat(frame, _LEFT, np.int32)[node * lines + line] = ordered[line * len(keys) + entry_of[cell]]
-    members, highest = flat(frame, _CATEGORIES, np.uint32)[node * words : (node + 1) * words], key[cell]
+    members, highest = flat(frame, _CATEGORIES, np.uint32)[node * set_words :], key[cell]
     for at in range(-(-(cells - 1) // 32)):
         own, bits = key[1 + 32 * at : min(cells, 33 + 32 * at)], np.uint32(0)
         for t in range(u64(len(own))):
@@ -131,28 +133,29 @@ def _write_categories(frame: int, node: int, cells: int, best: int, entries: Any
     flat(frame, _MISSING_LEFT, np.bool_)[node] = key[0] <= highest
 
 
-def _search_node(frame: int, job: int, node: int, key_type: Any) -> bool:
-    """Without a type of keys there are no categories, and Numba leaves their code out."""
-    start, cells, (_, channels, _, total) = (
-        flat(frame, _START, np.int32),
-        flat(frame, _CELLS, np.int32),
-        shape(frame, 1),
-    )
-    signs, handicap = flat(frame, _SIGNS, np.float32), flat(frame, _HANDICAP, np.float32)
-    weights = flat(frame, _WEIGHTS, np.float32)[node % shape(frame, _WEIGHTS)[0] * len(start) :]
-    slot, border, most = flat(frame, _FIRST, np.int32)[0] + node, flat(frame, _NUMERIC, np.int32)[0], 0
-    sums = flat(frame, _SUMS, np.int32)[slot * channels * 2 * total : (slot + 1) * channels * 2 * total]
-    for length in cells:
-        most = max(most, length)
-    most = (most // WIDTH + 1) * WIDTH
-    out, best_gain = np.empty(2 * most + 4 * WIDTH, np.int32), np.empty(1, np.float32)
-    ordered, room = np.empty(2 * channels * most, np.int32), np.empty(2 * most, u64)
-    work = out[WIDTH:], out[most + 3 * WIDTH : -WIDTH], ordered, room
-    request, entries = np.empty(lanes.REQUEST, np.int64), room
+@inner
+def _room(frame: int, node: int) -> tuple[Any, Any]:
+    """A request for the node's formulas, and the work of any one feature: gains, keys, ordered sums and entries."""
+    most = 0
+    for length in flat(frame, _CELLS, np.int32):
+        most = max(most, (length // WIDTH + 1) * WIDTH)
+    out, request = np.empty(2 * most + 4 * WIDTH, np.int32), np.empty(lanes.REQUEST, np.int64)
     request[lanes.SHARED] = flat(frame, _SHARED, np.int32).ctypes.data
     request[lanes.OWN] = flat(frame, _OWN, np.int32)[node * shape(frame, _OWN)[1] :].ctypes.data
-    request[lanes.OUT], request[lanes.OUT_STRIDE] = work[0].ctypes.data, most + 2 * WIDTH
-    best_bits, winner, top, best = best_gain.view(np.int32), -1, np.float32(0), 0
+    request[lanes.OUT], request[lanes.OUT_STRIDE] = out[WIDTH:].ctypes.data, most + 2 * WIDTH
+    ordered, entries = np.empty(2 * shape(frame, _SUMS)[1] * most, np.int32), np.empty(2 * most, u64)
+    return request, (out[WIDTH:], out[most + 3 * WIDTH : -WIDTH], ordered, entries)
+
+
+def _search_node(frame: int, job: int, node: int, key_type: Any) -> bool:
+    """Without a type of keys there are no categories, and Numba leaves their code out."""
+    start, cells = flat(frame, _START, np.int32), flat(frame, _CELLS, np.int32)
+    signs, handicap = flat(frame, _SIGNS, np.float32), flat(frame, _HANDICAP, np.float32)
+    weights = flat(frame, _WEIGHTS, np.float32)[node % shape(frame, _WEIGHTS)[0] * len(start) :]
+    slot, (_, channels, _, total) = flat(frame, _FIRST, np.int32)[0] + node, shape(frame, _SUMS)
+    sums = flat(frame, _SUMS, np.int32)[slot * channels * 2 * total : (slot + 1) * channels * 2 * total]
+    (request, work), border = _room(frame, node), flat(frame, _NUMERIC, np.int32)[0]
+    winner, top, best, entries = -1, np.float32(0), 0, work[3]
     for turn in range(len(start) + 1):  # the last turn scores the winner again, for its cells
         feature = turn if turn < len(start) else winner
         if feature < 0 or not weights[feature] > 0:
@@ -163,10 +166,9 @@ def _search_node(frame: int, job: int, node: int, key_type: Any) -> bool:
             best = evaluate(emitted(job, 0), request, sums, total, low, high)
         else:
             entries = _order_categories(job, request, sums, total, low, high, work)
-            best = evaluate(emitted(job, 0), request, ordered, most, 0, len(entries))
+            best = evaluate(emitted(job, 0), request, work[2], len(work[1]), 0, len(entries))
             cost = handicap[len(entries) - 1]
-        best_bits[0] = best
-        merit = np.float32(weights[feature] * (best_gain[0] - cost))
+        merit = np.float32(weights[feature] * (np.int32(best).view(np.float32) - cost))
         if merit > top:
             winner, top = feature, merit
     _clear(frame, node)

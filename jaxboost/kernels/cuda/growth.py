@@ -88,7 +88,7 @@ def _code_sums(binned: Binned, rows: Rows, slot_of_leaf: jax.Array, sizes: jax.A
     (groups, n, width), features, channels = binned.by_row.shape, len(binned.by_column), rows.stats.shape[1]
     zeros = jnp.zeros((len(sizes), channels, 2, binned.layout.total_cells + features), np.int32)
     dims = n, features, zeros.shape[-1], len(sizes), width.bit_length() - 1
-    codes = by_row(binned.by_column) if binned.bundled else binned.by_row  # rows that were binned for a CPU
+    codes = binned.by_row if binned.bundled is None else by_row(binned.by_column)  # rows that were binned for a CPU
     table, zero = (dims, codes, rows.stats), code_start(binned.layout).astype(np.int32)
     if binned.by_row.dtype == np.uint16:
         grid = _tiles(n), groups, channels

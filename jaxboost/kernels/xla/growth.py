@@ -104,8 +104,7 @@ class Xla:
         return lax.dynamic_update_slice_in_dim(sums, pairs.reshape(-1, *sums.shape[1:]), siblings.first_slot, 0)
 
     def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
-        nodes = len(jax.tree.leaves(scoring.own)[0])
-        return best_splits(self, layout, lax.dynamic_slice_in_dim(sums, first_slot, nodes), scoring)
+        return best_splits(self, layout, lax.dynamic_slice_in_dim(sums, first_slot, scoring.nodes), scoring)
 
     def partial_sums(self, values: jax.Array) -> jax.Array:
         """Floats are added within blocks, which shards never cut."""
