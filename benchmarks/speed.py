@@ -14,6 +14,7 @@ import sys
 import time
 
 import numpy as np
+import pandas as pd
 import tables
 from contenders import CONTENDERS, Job
 from scipy.special import logsumexp
@@ -27,6 +28,7 @@ CASES = {
     "adult, depth 10": {"table": "adult", "depth": 10},
     "flights frame": {"table": "flights", "frame": True},
     "adult frame": {"table": "adult", "frame": True},
+    "adult one-hot": {"table": "adult", "one_hot": True},
     "diamonds": {"table": "diamonds"},
     "higgs7k": {"table": "higgs7k"},
     "10k × 28": {"shape": (10_000, 28)},
@@ -55,7 +57,7 @@ LOSSES = {
 }
 
 
-def make_job(folder, shape=None, table=None, frame=False, loss="logistic", **settings):
+def make_job(folder, shape=None, table=None, frame=False, one_hot=False, loss="logistic", **settings):
     if shape:
         rows, rng = shape[0], np.random.default_rng(1)
         X, signal = tables.synthetic(rows + 50_000, *shape[1:])
@@ -65,6 +67,7 @@ def make_job(folder, shape=None, table=None, frame=False, loss="logistic", **set
     X, whole, entry = tables.load(folder, table)
     loss, y = {"binary": "logistic", "multiclass": "softmax"}.get(entry["task"], "squared"), whole[entry["target"]]
     y = (y.factorize(sort=True)[0] if loss == "softmax" else y.to_numpy()).astype(np.float32)
+    X = pd.get_dummies(X) if one_hot else X
     X, (train, test) = X.iloc if frame else tables.as_codes(X), tables.split(len(y), 0)
     return Job(X[train], y[train], X[test], y[test], loss, **settings)
 

@@ -39,10 +39,12 @@ def assert_coded(data, X):
     for f, (column, own) in enumerate(zip(X.T.astype(float), from_words(data.edges), strict=True)):
         expected[:rows, f] = np.where(np.isnan(column), 0, np.searchsorted(own, column) + 1)
     np.testing.assert_array_equal(by_column.T, expected[:, :features])
-    for f in range(features):
-        first, size = f // 32 * 32, np.asarray(data.binned.layout.size)
-        column, unit, _ = bundle(size[first : first + 32], data.binned.bundled)
-        np.testing.assert_array_equal(by_row[f // 32, :, column[f % 32]] // unit[f % 32] % (size[f] + 1), by_column[f])
+    first, size = 0, np.asarray(data.binned.layout.size)
+    for group in by_row:
+        column, unit, _ = bundle(size[first:], data.binned.bundled[0])
+        own = slice(first, first := first + len(column))
+        np.testing.assert_array_equal(group[:, column] // unit % (size[own] + 1), by_column[own].T)
+    assert first == features
     assert (expected[:, :features].max(0) <= np.asarray(data.binned.layout.size)).all()
 
 

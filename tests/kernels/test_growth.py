@@ -68,7 +68,7 @@ ONE_GROUP, TWO_GROUPS = (2081, 17, 255, 1), (600, 39, 12, 2)
 LARGE = (8193, 37, 20, 3), (40_000, 5, 700, 1), (20_000, 30, 300, 6)
 SHAPES = {
     "xla": [ONE, *LARGE[:2]],
-    "cpu": [ONE, ONE_GROUP, NARROW, TWO_GROUPS, *LARGE, (600_000, 23, 255, 1), (9000, 70, 3, 1)],
+    "cpu": [ONE, ONE_GROUP, NARROW, TWO_GROUPS, *LARGE, (600_000, 23, 255, 1), (9000, 333, 3, 1)],
     "tpu": [(16_385, 3, 255, 1), WIDE_CODES],
     "simulated": [ONE, TWO_GROUPS, NARROW, WIDE_CODES],
     "cuda": [ONE, ONE_GROUP, TWO_GROUPS, NARROW, WIDE_CODES, *LARGE, (300_001, 13, 255, 1)],

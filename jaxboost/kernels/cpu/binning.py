@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxboost.kernels.cpu.bundles import bundle
 from jaxboost.kernels.cpu.compiler import in_parallel, kernel
-from jaxboost.kernels.layout import GROUP, padded, row_shape
+from jaxboost.kernels.layout import padded, row_shape
 
 _TILE = 256  # rows whose cache lines stay at hand from one feature to the next
 _BLOCK_CELLS = 2**17
@@ -114,11 +114,12 @@ def _code(
     x = np.zeros(_TILE, values.dtype)
     below = np.zeros(_TILE, np.uint32)
     zero, top = values.dtype.type(0), values.dtype.type(before.shape[1] - 1)
-    places = np.empty((2, len(sizes)), np.uint32)
-    for first_feature in range(0, len(sizes), GROUP):
-        column, digit, _ = bundle(sizes[first_feature : first_feature + GROUP], bundled)
-        for f in range(len(column)):
-            places[0, first_feature + f], places[1, first_feature + f] = column[f], digit[f]
+    places, filled = np.empty((3, len(sizes)), np.uint32), 0
+    for group in range(len(by_row)):
+        column, digit, _ = bundle(sizes[filled:], bundled)
+        for k in range(len(column)):
+            places[0, filled + k], places[1, filled + k], places[2, filled + k] = group, column[k], digit[k]
+        filled += len(column)
     for tile in range(0, rows, _TILE):
         size = u64(min(_TILE, rows - tile))
         for f in range(u64(len(table))):
@@ -142,12 +143,12 @@ def _code(
             for i in range(size):
                 by_column[f, row + i] = below[i] + (x[i] == x[i])
                 missing |= x[i] != x[i]
-            group, own, factor = f // u64(GROUP), places[0, f], places[1, f]
+            own_group, own, factor = places[0, f], places[1, f], places[2, f]
             if factor == 1:
                 for i in range(size):
-                    by_row[group, row + i, own] = by_column[f, row + i]
+                    by_row[own_group, row + i, own] = by_column[f, row + i]
             else:
                 for i in range(size):
-                    by_row[group, row + i, own] += by_column[f, row + i] * factor
+                    by_row[own_group, row + i, own] += by_column[f, row + i] * factor
             if missing:
                 has_missing[f] = True

@@ -62,6 +62,7 @@ def _atomic(operation: str) -> Any:
 
 atomic_add, atomic_exchange = _atomic("add"), _atomic("xchg")
 malloc: Any = types.ExternalFunction("malloc", types.int64(types.int64))
+calloc: Any = types.ExternalFunction("calloc", types.int64(types.int64, types.int64))
 free: Any = types.ExternalFunction("free", types.void(types.int64))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxboost.kernels.cpu import relay, scatter
 from jaxboost.kernels.cpu.bundles import bundle, take_digit
 from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import call, flat, free, malloc, shape, word, words
+from jaxboost.kernels.cpu.ffi import call, calloc, flat, free, shape, word, words
 from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.partition import Rows
 from jaxboost.kernels.cpu.pool import JOB, NANOSECONDS, SHARED, TASKS, emitted, threads_for
@@ -38,24 +38,33 @@ def left_sums(threads: int, binned: Binned, rows: Rows, sums: jax.Array, sibling
     return kernel.launch((threads, 0, 0), result, sums, binned.by_row, *rows, *cells, *siblings, aliases=(0,))
 
 
+@inner
+def _shared(frame: int, job: int) -> tuple[Any, Any, Any, Any]:
+    """The count of groups in use, each one's first feature, the side to sum of each pair, and the relay's mailboxes."""
+    pairs, groups = flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)[0]
+    memory = words(word(job, SHARED), 2 + groups + pairs * (1 + groups * shape(frame, _STATS)[0]))
+    return memory[:1], memory[1 : 2 + groups], memory[2 + groups : 2 + groups + pairs], memory[2 + groups + pairs :]
+
+
 def _plan(frame: int, job: int, _: int, dtype: Any) -> bool:
-    """Count the tasks. They share a mailbox for each pair, group and block of lanes, and then each pair's side."""
-    record, pairs, (groups, table, width) = words(job, JOB), flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)
+    """Count the tasks, and set up what they share."""
+    record, pairs, (most_groups, table, width) = words(job, JOB), flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)
     bounds, leaves = flat(frame, _BOUNDS, np.int32), flat(frame, _LEAVES, np.int32)
-    tiles, room, _, _ = shape(frame, _BOUNDS)
-    planes = groups * shape(frame, _STATS)[0]
-    record[SHARED] = malloc(8 * pairs * (planes + 1) + 8)
+    (tiles, room, _, _), size = shape(frame, _BOUNDS), flat(frame, _SIZE, np.int32)
+    record[SHARED] = calloc(2 + most_groups + pairs * (1 + most_groups * shape(frame, _STATS)[0]), 8)
     if not record[SHARED]:
         raise MemoryError
-    shared, rows, most = words(record[SHARED], pairs * (planes + 1)), 0, 1
-    for at in range(len(shared)):
-        shared[at] = 0
+    (counted, firsts, sides, _), groups, rows, most = _shared(frame, job), 0, 0, 1
+    while firsts[groups] < len(size):
+        firsts[groups + 1] = firsts[groups] + len(bundle(size[firsts[groups] :], flat(frame, _BUNDLED, np.bool_)[0])[0])
+        groups += 1
+    counted[0], planes = groups, groups * shape(frame, _STATS)[0]
     for pair in range(pairs):
         is_root, left, right = flat(frame, _PARENT, np.int32)[pair] < 0, 0, 0
         for tile in range(tiles):
             at, other = 4 * (tile * room + leaves[2 * pair]), 4 * (tile * room + leaves[2 * pair + (not is_root)])
             left, right = left + bounds[at + 1] - bounds[at], right + bounds[other + 1] - bounds[other]
-        shared[pairs * planes + pair] = right < left  # only the sibling with fewer rows is summed
+        sides[pair] = right < left  # only the sibling with fewer rows is summed
         rows, most = rows + min(left, right), max(most, min(left, right))
     record[NANOSECONDS] = rows * planes * width // 2 + pairs * shape(frame, _SUMS)[1] * shape(frame, _SUMS)[3]
     # Enough parts that the longest task is a small share of a thread's work, while each still has rows to speak of.
@@ -68,17 +77,17 @@ def _plan(frame: int, job: int, _: int, dtype: Any) -> bool:
 def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
     """Tasks that run together read the same rows or their neighbours."""
     pairs, (blocks, _, lanes, _) = flat(frame, _COUNT, np.int32)[0], shape(frame, _STATS)
-    boxes, is_narrow = pairs * shape(frame, _CODES)[0] * blocks, flat(frame, _CODES, dtype).itemsize == 1
-    shared, tiles = words(word(job, SHARED), boxes + pairs), shape(frame, _BOUNDS)[0]
+    (groups, firsts, sides, mailboxes), tiles = _shared(frame, job), shape(frame, _BOUNDS)[0]
+    boxes, is_narrow = pairs * groups[0] * blocks, flat(frame, _CODES, dtype).itemsize == 1
     parts, part, box = word(job, TASKS) // boxes, task // boxes, task % boxes
     group, pair, block = box // (blocks * pairs), box // blocks % pairs, box % blocks
-    size, side = flat(frame, _SIZE, np.int32)[group * GROUP : (group + 1) * GROUP], shared[boxes + pair]
+    size, side = flat(frame, _SIZE, np.int32)[firsts[group] : firsts[group + 1]], sides[pair]
     column, unit, span = bundle(size, flat(frame, _BUNDLED, np.bool_)[0])
-    listed, zero, origin = _columns(flat(frame, _WANTED, np.bool_)[group * GROUP :], column, span, is_narrow)
+    listed, zero, origin = _columns(flat(frame, _WANTED, np.bool_)[firsts[group] :], column, span, is_narrow)
 
     # The slack takes a bundle's digits, and keeps any code inside, whatever the layout claims.
     room = (zero[-1] + (STRIDE if is_narrow else 2**16)) * lanes
-    (tally, is_new), used = relay.take(shared, box, room), 0
+    (tally, is_new), used = relay.take(mailboxes, box, room), 0
     cells = relay.sums_of(tally, room)
     for at in range(len(span)):
         used += span[at] * lanes
@@ -87,7 +96,7 @@ def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
     leaf = np.int64(flat(frame, _LEAVES, np.int32)[2 * pair + side])
     rows_of = leaf, tiles * part // parts, tiles * (part + 1) // parts, group, block
     _add_rows(frame, job, dtype, rows_of, (listed, zero, used < HALF * STRIDE), cells)
-    tally = relay.hand_on(shared, box, tally, zero[-1] * lanes, parts)
+    tally = relay.hand_on(mailboxes, box, tally, zero[-1] * lanes, parts)
     if tally:
         cells, first = relay.sums_of(tally, room), flat(frame, _FIRST, np.int32)[0] + 2 * pair
         for feature in range(len(size) - 1, -1, -1):
@@ -96,9 +105,11 @@ def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
                 if unit[feature] > 1:
                     take_digit(by_code, unit[feature], size[feature] + 1, lanes, cells[zero[-1] * lanes :])
                     by_code = cells[zero[-1] * lanes :]
-                _write(frame, by_code, group * GROUP + feature, block, first + side)
+                _write(frame, by_code, firsts[group] + feature, block, first + side)
         free(tally)
-        _subtract(frame, flat(frame, _PARENT, np.int32)[pair], first + side, first + 1 - side, group, block)
+        parent = np.int64(flat(frame, _PARENT, np.int32)[pair])
+        if parent >= 0:
+            _subtract(frame, (parent, first + side, first + 1 - side), firsts[group], firsts[group + 1], block)
     return True
 
 
@@ -191,13 +202,11 @@ def _write(frame: int, by_code: Any, feature: int, block: int, slot: int) -> Non
 
 
 @inner
-def _subtract(frame: int, parent_slot: int, built_slot: int, slot: int, group: int, block: int) -> None:
-    if parent_slot < 0:
-        return
-    parent, built, sibling = _slot(frame, np.int64(parent_slot)), _slot(frame, built_slot), _slot(frame, slot)
+def _subtract(frame: int, slots: Any, feature: int, last: int, block: int) -> None:
+    """The third slot becomes the first less the second, in a range of features."""
+    parent, built, sibling = _slot(frame, slots[0]), _slot(frame, slots[1]), _slot(frame, slots[2])
     start, length = flat(frame, _START, np.int32), flat(frame, _CELLS, np.int32)
     (_, channels, _, total), lanes = shape(frame, _SUMS), shape(frame, _STATS)[2]
-    feature, last = group * GROUP, min(len(start), (group + 1) * GROUP)
     while feature < last:
         low, high = start[feature], start[feature]
         while feature < last and start[feature] == high:

@@ -17,10 +17,10 @@ from jaxboost.kernels.cpu.ffi import (
     api_call,
     atomic_add,
     call,
+    calloc,
     failure,
     flat,
     free,
-    malloc,
     word,
     words,
 )
@@ -72,12 +72,11 @@ def handler(frame: int, table: int) -> int:
     """What XLA calls. Buffer 0 holds the job's threads, tasks and nanoseconds. Returns an `XLA_FFI_Error`, or 0."""
     if answered_query(frame):
         return 0
-    job = malloc(8 * JOB)
+    job = calloc(JOB, 8)
     if not job:
         return failure(frame)
     record, plan = words(job, JOB), flat(frame, 0, np.int32)
-    for field in range(JOB):
-        record[field] = plan[field - THREADS] if THREADS <= field < SHARED else 0
+    record[THREADS], record[TASKS], record[NANOSECONDS] = plan[0], plan[1], plan[2]
     record[_FRAME], record[_TABLE] = frame, table
     _step(job, _BEFORE, 0)
     record[TASKS] *= not record[_FAILED]

@@ -24,7 +24,7 @@ _ARRAYS, _LEAF, _VALUES = range(1, 4)  # the buffers of `leaf_sums`: the last is
 
 def leaf_sums(threads: int, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> jax.Array:
     """Summed in float64. The parts depend on the shape alone, so the result does not depend on the threads."""
-    parts, columns = max(1, min(64, len(leaf) // max(8192, 32 * leaves))), sum(map(len, values))
+    parts, columns = max(1, min(64, len(leaf) // max(8192, 16 * leaves))), sum(map(len, values))
     sums, partial = (2, columns, leaves), (parts, columns, leaves, 2)
     results = [jax.ShapeDtypeStruct(sums, dtype := jnp.result_type(*values)), jax.ShapeDtypeStruct(partial, np.uint32)]
     operands = np.int32(len(values)), leaf if leaves > 1 else leaf[:0], *(part.astype(dtype) for part in values)
