@@ -191,3 +191,15 @@ def test_a_loss_that_cannot_work_says_why(loss, message):
 def test_newton_refuses_a_loss_without_curvature():
     with pytest.raises(ValueError, match="method='auto'"):
         by_group(absolute, [0, 1, 2], [0, 1, 5], {"method": "newton"})
+
+
+def test_an_intercept_just_beside_a_hinge_trains_as_one_on_it():
+    X, y = table()
+    data, start = jb.dataset(X, y > np.quantile(y, 0.75)), np.float32(-1)
+
+    def hinge(raw, y):
+        return jnp.maximum(0, 1 - (2 * y - 1) * raw)
+
+    on, beside = (jb.fit(hinge, data, jb.Config(n_estimators=20, intercept=c)) for c in (start, start - 2.0**-22))
+    assert jb.fit(hinge, data, jb.Config(n_estimators=0)).intercept == -1
+    assert beside.history["train"][-1] == pytest.approx(on.history["train"][-1], rel=0.05)
