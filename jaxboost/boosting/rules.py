@@ -90,14 +90,19 @@ def unmet_share(objective: Objective) -> float:
     return 0.3 if objective.couples_rows else 0.005
 
 
-def lopsidedness(kernels: Kernels, objective: Objective, raw: jax.Array, g: jax.Array) -> jax.Array:
+def lopsidedness(kernels: Kernels, objective: Objective, raw: jax.Array, spread: jax.Array) -> jax.Array:
     """(outputs,) 1/4p(1 − p), if a share p of the rows pull up: the rows that tell as much as one does of a median.
 
-    Rows on the flat side of a hinge count too, if only rounding has put them there.
+    Rows within rounding of a kink are shared out between its sides so that all pulls balance, as if none were tied.
     """
-    nudge = 16 * np.finfo(raw.dtype).eps * abs(raw)
-    g = jnp.where(g == 0, objective.gradient(raw + nudge) + objective.gradient(raw - nudge), g)
-    up, down = kernels.total((g < 0).astype(g.dtype), (g > 0).astype(g.dtype))
+    nudge = 16 * np.finfo(raw.dtype).eps * (abs(raw) + spread)
+
+    def pulls(way: jax.Array) -> jax.Array:
+        g = finite(objective.gradient(raw + way * nudge))
+        return kernels.total(g, (g < 0).astype(g.dtype), (g > 0).astype(g.dtype))
+
+    below, above = lax.map(pulls, jnp.array([-1, 1], raw.dtype))
+    _, up, down = below + jnp.clip(ratio(-below[0], above[0] - below[0]), 0, 1)[None] * (above - below)
     return 1 / jnp.maximum(ratio(4 * up * down, (up + down) ** 2), 1 / 25)
 
 

@@ -193,13 +193,10 @@ def test_newton_refuses_a_loss_without_curvature():
         by_group(absolute, [0, 1, 2], [0, 1, 5], {"method": "newton"})
 
 
-def test_an_intercept_just_beside_a_hinge_trains_as_one_on_it():
-    X, y = table()
-    data, start = jb.dataset(X, y > np.quantile(y, 0.75)), np.float32(-1)
-
-    def hinge(raw, y):
-        return jnp.maximum(0, 1 - (2 * y - 1) * raw)
-
-    on, beside = (jb.fit(hinge, data, jb.Config(n_estimators=20, intercept=c)) for c in (start, start - 2.0**-22))
-    assert jb.fit(hinge, data, jb.Config(n_estimators=0)).intercept == -1
-    assert beside.history["train"][-1] == pytest.approx(on.history["train"][-1], rel=0.05)
+def test_rows_tied_at_the_intercept_leave_a_quantile_as_lopsided_as_it_is():
+    y = np.repeat(np.float32([4, 5, 6]), [5, 40, 55])
+    data, loss = jb.dataset(y[:, None], y), jb.losses.quantile(0.1)
+    assert jb.init(loss, data).intercept == pytest.approx(5, rel=2e-7)
+    for intercept in 5, 5 - 2.0**-21, 5 + 2.0**-21:
+        state = jb.init(loss, data, jb.Config(intercept=intercept))
+        assert state.scales.lopsidedness == pytest.approx(1 / (4 * 0.1 * 0.9), rel=1e-4)
