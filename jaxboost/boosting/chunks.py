@@ -23,7 +23,7 @@ Rounds = tuple[Grown, dict[str, Any]]  # trees and losses, stacked over rounds
 # A chunk pays about one round's time for fresh memory. Ctrl-C does not wait for it, but loses its rounds.
 _ROUNDS, _LEAST_SECONDS, _MOST_SECONDS = 16, 0.5, 4.0
 _BYTES = 2**23  # of the trees that a chunk has room for
-_BLIND = 10
+_BLIND = 10  # rounds between two looks from the host; it divides the usual counts, so that few are thrown away
 _SECONDS_PER_CELL = 2e-9  # a cautious guess for the first chunk
 
 

@@ -65,9 +65,9 @@ def guard(
         moved = raw + leaves.spread(steps)
         after = objective.values(moved)
         rise, loss = groups.sums(((after - before) * sample)[None])[0], leaves.kernels.exact_total(after)
-        rises = (~jnp.isfinite(rise) | (descend & (rise > 0))) & (share > 0)
+        is_broken, rises = ~jnp.isfinite(rise) & (share > 0), descend & (rise > 0) & (share > 0)
         # A rise within rounding says that there is nothing to gain. It may stay if the other leaves outweigh it.
-        is_too_long = rises & ~(rise < np.finfo(raw.dtype).eps / 4 * abs(loss))
+        is_too_long = is_broken | rises & (rise >= np.finfo(raw.dtype).eps / 4 * abs(loss))
         is_bad = is_too_long | rises & (2 * jnp.maximum(rise, 0).sum() > jnp.maximum(-rise, 0).sum())
         shorter = jnp.where(is_too_long & (tries < _TRIES), share / (2 + tries), 0)
         again = Attempt(jnp.where(is_bad, shorter, share), tries + 1, troubled | is_too_long)

@@ -74,9 +74,8 @@ def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
             intercept[output] == start[output], jnp.minimum(spread, 1 + abs(start[0])), abs(intercept[output]) / 64
         )
         last_bit = epsilon * abs(intercept[output])
-        step = line_search(slope, guess + 0 * spread, jnp.asarray(epsilon), last_bit / 2 + epsilon * guess / 100, 1e30)[
-            0
-        ]
+        finest = last_bit / 2 + epsilon * guess / 100
+        step, _ = line_search(slope, guess + 0 * spread, jnp.asarray(epsilon), finest, 1e30)
         return intercept + unit * jnp.where(abs(step) > last_bit, step, 0), None  # a start on a kink stays there
 
     def sweep(state: tuple) -> tuple:

@@ -107,11 +107,8 @@ def _in_chunks(run: Any, table: Any, result: np.ndarray, model: "Model") -> None
             stop = min(start + chunk, last)
             run(table.block(start, stop), result[start:stop])
 
-    in_parallel(
-        run_range,
-        table.n_rows,
-        BLOCK * max(1, _THREAD_WORK // (BLOCK * (len(model._forest.trees) + len(model.columns)))),
-    )
+    work = BLOCK * (len(model._forest.trees) + len(model.columns))
+    in_parallel(run_range, table.n_rows, BLOCK * max(1, _THREAD_WORK // work))
 
 
 def _xla_host_scores(model: "Model", X: Any, n_rounds: Any, temperature: np.ndarray | None) -> np.ndarray:

@@ -137,9 +137,8 @@ def _examine(problem: Problem) -> tuple:
     g, h = rules.exact(objective := train.damped(train.objective), raw)
     moments, spread = kernels.moments(h, g), intercept.target_scale(kernels, train)[1]
     suits_newton, change = rules.survey(kernels, objective, raw, g, h, moments)
-    scales = Scales(
-        _bend(moments, change), moments, rules.lopsidedness(kernels, objective, raw, spread), spread, 0 * spread
-    )
+    lopsided = rules.lopsidedness(kernels, objective, raw, spread)
+    scales = Scales(_bend(moments, change), moments, lopsided, spread, 0 * spread)
     return constant, scales, change, suits_newton, _first_fault(problem, constant, verdict, moments)
 
 

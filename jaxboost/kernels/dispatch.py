@@ -176,9 +176,8 @@ def _check_cpu() -> None:
 
     def left_sums(binned: Binned, g: jax.Array, splits: Splits, siblings: Siblings) -> jax.Array:
         backend = load("cpu", "cpu")
-        rows = backend.split(
-            binned, backend.start(binned, Stats(0 * g, g, jnp.ones((2, 1), g.dtype), jnp.int32(1)), 2)[0], splits
-        )
+        rows, _ = backend.start(binned, Stats(0 * g, g, jnp.ones((2, 1), g.dtype), jnp.int32(1)), 2)
+        rows = backend.split(binned, rows, splits)
         return backend.left_sums(binned, rows, backend.empty_sums((2, 1, 2, layout.total_cells), g), siblings)
 
     found = np.asarray(jax.jit(left_sums)(binned, g, splits, siblings))[0, 0, 1, :24]

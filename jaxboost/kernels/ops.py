@@ -152,7 +152,8 @@ class Backend(Protocol):
         """The candidate of the highest positive merit in each of `count` nodes, whose slots follow each other.
 
         Of equal features the first is taken. Where a feature's first best cell opens a run of equal gains, as empty
-        bins give, the middle of the run is taken. The choices of further nodes may be anything.
+        bins give, the middle of the run is taken. The choices of further nodes may be anything, but the first node's
+        is always well formed.
         """
 
     def leaf_sums(self, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> jax.Array:

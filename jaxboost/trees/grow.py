@@ -90,9 +90,8 @@ def grow(
     def level(state: Growth, depth: Any, reach: int = width) -> tuple[Growth, tuple]:
         first_slot, nodes = jnp.int32(depth % 2 * width), jax.tree.map(lambda x: x[:reach], state.nodes)
         pairs, parents = nodes.leaf.reshape(-1, 2), state.parent_slot[: reach // 2]
-        sums = backend.left_sums(
-            binned, state.rows, state.sums, Siblings((state.live + 1) // 2, pairs, parents, first_slot, in_tree)
-        )
+        siblings = Siblings((state.live + 1) // 2, pairs, parents, first_slot, in_tree)
+        sums = backend.left_sums(binned, state.rows, state.sums, siblings)
         preference = preferences[depth][None]
         if membership is not None:
             preference = jnp.where(allowed_features(membership, nodes.open_sets, nodes.last_feature), preference, 0)

@@ -200,3 +200,12 @@ def test_rows_tied_at_the_intercept_leave_a_quantile_as_lopsided_as_it_is():
     for intercept in 5, 5 - 2.0**-21, 5 + 2.0**-21:
         state = jb.init(loss, data, jb.Config(intercept=intercept))
         assert state.scales.lopsidedness == pytest.approx(1 / (4 * 0.1 * 0.9), rel=1e-4)
+
+
+def test_a_step_to_an_infinitely_low_loss_is_shortened():
+    def pit(raw, y):
+        return (raw - y) ** 2 / 2 + jnp.where(raw > 3, -np.inf, 0)
+
+    config = jb.Config(n_estimators=3, learning_rate=1, reg_lambda=0, min_child_weight=0, intercept=0, method="newton")
+    model = jb.fit(pit, jb.dataset(np.c_[HALVES], np.multiply(HALVES, 4.0)), config)
+    assert np.isfinite(model.history["train"]).all() and 2 <= model.predict([[1]])[0] < 3.001

@@ -186,4 +186,5 @@ def _count_nodes(frame: int, job: int, _: int, key_type: Any) -> bool:
     record = words(job, JOB)
     record[TASKS] = min(record[TASKS], flat(frame, _COUNT, np.int32)[0])
     record[NANOSECONDS] *= record[TASKS]
+    _clear(frame, 0)
     return True
