@@ -28,14 +28,13 @@ class Verdict(NamedTuple):
     """What came of an attempt.
 
     Attributes:
-        steps: (outputs, leaves) what the scores moved by, to `raw`.
-        terms: The `Objective.values` there, which add up to `loss`.
+        steps: (outputs, leaves) what the scores move by.
+        terms: The `Objective.values` after that, which add up to `loss`.
         following: The attempt to make next. If this one stands, that is the first of another tree.
     """
 
     attempt: Attempt
     steps: jax.Array
-    raw: jax.Array
     terms: jax.Array
     loss: jax.Array
     following: Attempt
@@ -62,8 +61,7 @@ def guard(
     def judge(attempt: Attempt) -> Verdict:
         share, tries, troubled = attempt
         steps = lax.optimization_barrier(share[None] * values)  # rounded once, for the scores and for the tree
-        moved = raw + leaves.spread(steps)
-        after = objective.values(moved)
+        after = objective.values(raw + leaves.spread(steps))
         rise, loss = groups.sums(((after - before) * sample)[None])[0], leaves.kernels.exact_total(after)
         is_broken, rises = ~jnp.isfinite(rise) & (share > 0), descend & (rise > 0) & (share > 0)
         # A rise within rounding says that there is nothing to gain. It may stay if the other leaves outweigh it.
@@ -72,12 +70,11 @@ def guard(
         shorter = jnp.where(is_too_long & (tries < _TRIES), share / (2 + tries), 0)
         again = Attempt(jnp.where(is_bad, shorter, share), tries + 1, troubled | is_too_long)
         following = jax.tree.map(lambda *either: jnp.where(is_bad.any(), *either), again, first)
-        return Verdict(attempt, steps, moved, after, loss, following)
+        return Verdict(attempt, steps, after, loss, following)
 
     if only is not None:
         return judge(only)
-    steps, moved, after, loss = map(jnp.zeros_like, (values, raw, before, first.tries))
-    unjudged = Verdict(first._replace(tries=first.tries - 1), steps, moved, after, loss, first)
+    unjudged = Verdict(first._replace(tries=first.tries - 1), values, before, first.tries, first)
     return lax.while_loop(
         lambda last: last.following.tries > last.attempt.tries, lambda last: judge(last.following), unjudged
     )

@@ -40,7 +40,7 @@ class Round:
         def draw() -> jax.Array:
             return chance.uniform(whole.key(ROWS), kernels.row_index(rows)) < share
 
-        sample = kernels.skipping(share == 1, draw).astype(state.raw.dtype)
+        sample = kernels.skipping(share == 1, draw)
         return cls(problem, state, dataclasses.replace(whole.objective, sample=sample))
 
     @property

@@ -88,7 +88,7 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     found = Found(splits, leaf, values, has_minimum, H)
     values = _offered(now, found)
     together = leaves.interact or bool(plan.limits.constraints.signs)
-    attempt, steps, raw, terms, loss, following = guard(
+    attempt, steps, terms, loss, following = guard(
         leaves, state.raw, state.terms[0], values, together=together, descend=plan.method == "auto", only=state.attempt
     )
 
@@ -106,7 +106,7 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     learned["attempt"] = state.attempt and following
 
     grown = _for_trees(levels.finish, splits, gain, cover) if splits else levels.NO_TREE
-    results = steps, raw, loss / weight
+    results = steps, state.raw + leaves.spread(steps), loss / weight
     return found._replace(share=attempt.share[None]), results, grown, _route_valid(problem, splits), learned
 
 

@@ -16,7 +16,9 @@ from jax.custom_derivatives import SymbolicZero
 from jaxboost.boosting.problem import is_traced
 
 # JAX 0.10 still has XLA's older CPU emitters, which compile a fit in half the time and run it as fast.
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_OPTIONS = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {"xla_cpu_prefer_vector_width": 512}
+)
 
 
 def searching(function: Callable[..., Any], *args: Any) -> Any:

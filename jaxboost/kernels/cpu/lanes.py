@@ -16,7 +16,7 @@ from jaxboost.kernels.cpu.compiler import inner
 from jaxboost.kernels.cpu.emit import WORD, Function
 from jaxboost.kernels.cpu.ffi import call
 
-WIDTH = 8
+WIDTH = 16
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
 _INTS, _FLOATS = ir.VectorType(_INT, WIDTH), ir.VectorType(_FLOAT, WIDTH)
 SHARED, OWN, FEATURE, _CELLS, _STRIDE, _LOW, _HIGH, OUT, OUT_STRIDE, REQUEST = range(10)

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 
 from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.dealing import CAN_DEAL, HAND, deal, in_range
+from jaxboost.kernels.cpu.emit import prefetch
 from jaxboost.kernels.cpu.ffi import flat, shape
 from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.layout import Binned
@@ -43,8 +45,14 @@ def _divide(
     middle = u64(low)
     if last_left >= 0:
         # Code 0 wraps round to the top when 1 is subtracted.
-        shift = u64(not missing_left)
-        for at in range(u64(low), u64(high)):
+        shift, whole = u64(not missing_left), u64(low)
+        if CAN_DEAL and last_left > 0:
+            whole = u64(high) - u64(high - low) % u64(HAND)
+            for at in range(u64(low), whole, u64(HAND)):
+                prefetch(order, at + u64(512))
+                prefetch(codes, u64(order[min(at + u64(128), whole - u64(1))]))
+                middle += deal(order, at, middle, right, in_range(codes, order, at, shift, last_left))
+        for at in range(whole, u64(high)):
             row = order[at]
             order[middle], right[at - middle] = row, row
             middle += u64(u64(codes[row]) - shift < u64(last_left + 1) - shift)
