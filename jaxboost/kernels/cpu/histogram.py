@@ -9,10 +9,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from llvmlite import ir
 
-from jaxboost.kernels.cpu import relay, scatter
+from jaxboost.kernels.cpu import relay, scatter, sparse
 from jaxboost.kernels.cpu.bundles import bundle, take_digit
 from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.emit import WORD
 from jaxboost.kernels.cpu.ffi import call, calloc, flat, free, shape, word, words
 from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.partition import Rows
@@ -24,6 +26,7 @@ from jaxboost.kernels.ops import Siblings
 u64 = np.uint64
 _NEAR = 2**18  # rows whose codes stay in the last-level cache, and their pages in the TLB
 _RUN = 2048  # rows whose codes stay in cache between the two halves of a group
+_COMMON = 1 + GROUP // 4  # words
 
 # The buffers of the call.
 _SUMS, _CODES, _ORDER, _BOUNDS, _STATS, _START, _SIZE, _CELLS, _NUMERIC, _BUNDLED = range(1, 11)
@@ -34,30 +37,46 @@ def left_sums(threads: int, binned: Binned, rows: Rows, sums: jax.Array, sibling
     layout, dtype, result = binned.layout, binned.by_row.dtype, jax.ShapeDtypeStruct(sums.shape, np.int32)
     bundled = np.False_ if binned.bundled is None else binned.bundled
     cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells), bundled
-    kernel = Kernel(_sum_part, dtype, _plan, emitted=(scatter.adders, dtype, rows.stats.shape[2]))
+    kernel = Kernel(_sum_part, dtype, _plan, emitted=(_adders, dtype, rows.stats.shape[2]))
     return kernel.launch((threads, 0, 0), result, sums, binned.by_row, *rows, *cells, *siblings, aliases=(0,))
+
+
+def _adders(module: Any, dtype: np.dtype, lanes: int) -> list[Any]:
+    kinds = ir.IntType(8 * dtype.itemsize), WORD if lanes == 1 else ir.VectorType(WORD, lanes)
+    return [*scatter.adders(module, *kinds), sparse.adder(module, *kinds)]
+
+
+@inner
+def _common(job: int, group: int, dtype: Any) -> tuple[Any, Any]:
+    """(1,) whether a group is sparse, and its common codes. They lie first in the shared memory."""
+    own = words(word(job, SHARED) + 8 * _COMMON * group, _COMMON)
+    return own[:1], own[1:].view(dtype)
 
 
 @inner
 def _shared(frame: int, job: int) -> tuple[Any, Any, Any, Any]:
     """The count of groups in use, each one's first feature, the side to sum of each pair, and the relay's mailboxes."""
     pairs, groups = flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)[0]
-    memory = words(word(job, SHARED), 2 + groups + pairs * (1 + groups * shape(frame, _STATS)[0]))
+    first = word(job, SHARED) + 8 * _COMMON * groups
+    memory = words(first, 2 + groups + pairs * (1 + groups * shape(frame, _STATS)[0]))
     return memory[:1], memory[1 : 2 + groups], memory[2 + groups : 2 + groups + pairs], memory[2 + groups + pairs :]
 
 
-def _plan(frame: int, job: int, _: int, dtype: Any) -> bool:
+def _plan(frame: int, job: int, task: int, dtype: Any) -> bool:
     """Count the tasks, and set up what they share."""
     record, pairs, (most_groups, table, width) = words(job, JOB), flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)
     bounds, leaves = flat(frame, _BOUNDS, np.int32), flat(frame, _LEAVES, np.int32)
     (tiles, room, _, _), size = shape(frame, _BOUNDS), flat(frame, _SIZE, np.int32)
-    record[SHARED] = calloc(2 + most_groups + pairs * (1 + most_groups * shape(frame, _STATS)[0]), 8)
+    record[SHARED] = calloc(2 + (1 + _COMMON) * most_groups + pairs * (1 + most_groups * shape(frame, _STATS)[0]), 8)
     if not record[SHARED]:
         raise MemoryError
     (counted, firsts, sides, _), groups, rows, most = _shared(frame, job), 0, 0, 1
     while firsts[groups] < len(size):
-        firsts[groups + 1] = firsts[groups] + len(bundle(size[firsts[groups] :], flat(frame, _BUNDLED, np.bool_)[0])[0])
-        groups += 1
+        column, _, span = bundle(size[firsts[groups] :], flat(frame, _BUNDLED, np.bool_)[0])
+        is_sparse, common = _common(job, groups, dtype)
+        codes = flat(frame, _CODES, dtype)[groups * table * width :][: table * width]
+        is_sparse[0] = width == GROUP and sparse.find_common(codes, len(span), common)
+        firsts[groups + 1], groups = firsts[groups] + len(column), groups + 1
     counted[0], planes = groups, groups * shape(frame, _STATS)[0]
     for pair in range(pairs):
         is_root, left, right = flat(frame, _PARENT, np.int32)[pair] < 0, 0, 0
@@ -85,7 +104,7 @@ def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
     column, unit, span = bundle(size, flat(frame, _BUNDLED, np.bool_)[0])
     listed, zero, origin = _columns(flat(frame, _WANTED, np.bool_)[firsts[group] :], column, span, is_narrow)
 
-    # The slack takes a bundle's digits, and keeps any code inside, whatever the layout claims.
+    # The slack takes a sparse group's total, then a bundle's digits, and keeps any code inside whatever the layout is.
     room = (zero[-1] + (STRIDE if is_narrow else 2**16)) * lanes
     (tally, is_new), used = relay.take(mailboxes, box, room), 0
     cells = relay.sums_of(tally, room)
@@ -93,12 +112,18 @@ def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
         used += span[at] * lanes
         for cell in range(u64(span[at] * lanes if is_new and origin[at] >= 0 else 0)):
             cells[u64(origin[at] * lanes) + cell] = 0
+    for lane in range(lanes if is_new else 0):
+        cells[zero[-1] * lanes + lane] = 0
     leaf = np.int64(flat(frame, _LEAVES, np.int32)[2 * pair + side])
     rows_of = leaf, tiles * part // parts, tiles * (part + 1) // parts, group, block
-    _add_rows(frame, job, dtype, rows_of, (listed, zero, used < HALF * STRIDE), cells)
-    tally = relay.hand_on(mailboxes, box, tally, zero[-1] * lanes, parts)
+    _add_rows(frame, job, dtype, rows_of, (listed, zero, origin, used < HALF * STRIDE), cells)
+    tally = relay.hand_on(mailboxes, box, tally, (zero[-1] + 1) * lanes, parts)
     if tally:
         cells, first = relay.sums_of(tally, room), flat(frame, _FIRST, np.int32)[0] + 2 * pair
+        is_sparse, common = _common(job, group, dtype)
+        for at in range(len(span) * is_sparse[0]):
+            if origin[at] >= 0:
+                sparse.add_common(cells[origin[at] * lanes :], span[at], cells[zero[-1] * lanes :][:lanes], common[at])
         for feature in range(len(size) - 1, -1, -1):
             if origin[column[feature]] >= 0:
                 by_code = cells[origin[column[feature]] * lanes :]
@@ -138,9 +163,10 @@ def _add_rows(frame: int, job: int, dtype: Any, rows_of: Any, columns: Any, cell
     (leaf, tile, last_tile, group, block), (_, rows, width) = rows_of, shape(frame, _CODES)
     order, bounds = flat(frame, _ORDER, np.uint32), flat(frame, _BOUNDS, np.int32)
     codes, lanes = flat(frame, _CODES, dtype)[group * rows * width :], shape(frame, _STATS)[2]
-    run, request, at, end, count = np.zeros(_RUN + AHEAD, np.uint32), np.zeros(scatter.REQUEST, np.int64), 0, 0, 0
+    run, request = np.zeros(_RUN + AHEAD, np.uint32), np.empty(scatter.REQUEST + _RUN, np.int64)
     request[scatter.STATS] = flat(frame, _STATS, np.int64)[block * rows * lanes :].ctypes.data
     request[scatter.WIDTH], request[scatter.RUN] = width, run.ctypes.data
+    (is_sparse, common), at, end, count = _common(job, group, dtype), 0, 0, 0
     while True:
         while count < len(run) and (at < end or tile < last_tile):
             if at == end:
@@ -152,7 +178,10 @@ def _add_rows(frame: int, job: int, dtype: Any, rows_of: Any, columns: Any, cell
             at, count = at + taken, count + taken
         request[scatter.ROWS] = ready = min(count, _RUN)
         is_scattered = rows > _NEAR and ready > 0 and run[ready - 1] - run[0] > 4 * ready
-        _add_run(job, request, codes, columns, cells, lanes, is_scattered)
+        if not is_sparse[0]:
+            _add_run(job, request, codes, columns, cells, lanes, is_scattered)
+        elif ready:
+            _add_sparse_run(job, request, codes, columns, cells, lanes, common)
         count -= ready
         if not count:
             return
@@ -163,7 +192,7 @@ def _add_rows(frame: int, job: int, dtype: Any, rows_of: Any, columns: Any, cell
 @inner
 def _add_run(job: int, request: Any, codes: Any, columns: Any, cells: Any, lanes: int, is_scattered: bool) -> None:
     """Two halves keep the cells in cache. Scattered rows of a large table wait for memory, which one pass hides."""
-    listed, zero, is_small = columns
+    listed, zero, _, is_small = columns
     count, is_listed = len(zero) - 1, len(listed) > 0
     at_once = (is_small or is_scattered) and not is_listed
     step = HALF if count <= HALF else count // 4 * 4 if at_once else (count + 3) // 4 * 2
@@ -173,6 +202,18 @@ def _add_run(job: int, request: Any, codes: Any, columns: Any, cells: Any, lanes
         request[scatter.ZERO], request[scatter.COLUMNS] = zero[first:].ctypes.data, listed[first:].ctypes.data
         request[scatter.COUNT] = min(step, count - first)
         call(emitted(job, int(is_listed)), (request.ctypes.data,))
+
+
+@inner
+def _add_sparse_run(job: int, request: Any, codes: Any, columns: Any, cells: Any, lanes: int, common: Any) -> None:
+    (listed, zero, origin, _), wanted = columns, 0
+    for at in range(len(zero) - 1):
+        wanted |= 1 << (listed[at] if len(listed) else at)
+    request[scatter.CELLS], request[scatter.TOTAL] = cells.ctypes.data, cells[zero[-1] * lanes :].ctypes.data
+    request[scatter.CODES], request[scatter.COMMON] = codes.ctypes.data, common.ctypes.data
+    request[scatter.ZERO], request[scatter.WANTED] = origin.ctypes.data, wanted
+    request[scatter.WORK] = request[scatter.REQUEST :].ctypes.data
+    call(emitted(job, 2), (request.ctypes.data,))
 
 
 @inner

@@ -5,7 +5,6 @@ Numba neither unrolls nor vectorises it, and even well-predicted branches betwee
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -15,22 +14,22 @@ from jaxboost.kernels.layout import GROUP
 STRIDE = 264  # cells from one uint8 column to the next: with a power of two, low codes would share cache sets
 HALF = 16  # columns whose cells fill the first-level cache
 AHEAD = 32  # prefetch distance in rows
-CELLS, ZERO, CODES, WIDTH, COLUMNS, COUNT, STATS, RUN, ROWS, REQUEST = range(10)
+CELLS, ZERO, CODES, WIDTH, COLUMNS, COUNT, STATS, RUN, ROWS, COMMON, WANTED, TOTAL, WORK, REQUEST = range(14)
 _INT = ir.IntType(32)
 
 
-def adders(module: Any, dtype: np.dtype, lanes: int) -> list[Any]:
+def adders(module: Any, code: Any, entry: Any) -> list[Any]:
     """`cells[zero[k] + codes[row * width + columns[k]]] += stats[row]`, for `count` columns and the `rows` of `run`.
 
     The first function takes columns in order, and the second those listed. `count` is at most `HALF`; for the first
-    it may be any multiple of 4. For uint8 codes `zero[k]` must be `k * STRIDE`, which costs no load. Entries of `cells`
-    and `stats` are `lanes` int64, added as one vector. `run` holds `AHEAD` more uint32 than it has rows.
+    it may be any multiple of 4. For uint8 codes `zero[k]` must be `k * STRIDE`, which costs no load. Both `cells` and
+    `stats` hold `entry`, an int64 or a vector of them. `run` holds `AHEAD` more uint32 than it has rows.
     """
-    return [_adder(module, ir.IntType(8 * dtype.itemsize), lanes, listed=listed) for listed in (False, True)]
+    return [_adder(module, code, entry, listed=listed) for listed in (False, True)]
 
 
-def _adder(module: Any, code: Any, lanes: int, *, listed: bool) -> Any:
-    function, entry = Function(module, REQUEST), WORD if lanes == 1 else ir.VectorType(WORD, lanes)
+def _adder(module: Any, code: Any, entry: Any, *, listed: bool) -> Any:
+    function = Function(module, REQUEST)
     builder, place, request = function.builder, function.place, function.request
 
     def number(field: int, index: Any, kind: Any = WORD) -> Any:
