@@ -20,9 +20,9 @@ from jaxboost.trees.levels import Grown
 
 Rounds = tuple[Grown, dict[str, Any]]  # trees and losses, stacked over rounds
 
-# A chunk pays about one round's time for fresh memory. Ctrl-C does not wait for it, but loses its rounds.
-_ROUNDS, _LEAST_SECONDS, _MOST_SECONDS = 16, 0.5, 4.0
-_BYTES = 2**23  # of the trees that a chunk has room for
+# A chunk pays one or two rounds' time for fresh memory. Ctrl-C does not wait for it, but loses its rounds.
+_ROUNDS, _LEAST_SECONDS, _MOST_SECONDS = 32, 1.0, 8.0
+_BYTES = 2**23  # of the trees that a chunk has room for, or an eighth of its histograms if that is more
 _BLIND = 10  # rounds between two looks from the host; it divides the usual counts, so that few are thrown away
 _SECONDS_PER_CELL = 2e-9  # a cautious guess for the first chunk
 
@@ -70,7 +70,8 @@ def _chunk(problem: Problem, state: State, rounds: jax.Array) -> tuple[State, Ro
         state = state._replace(attempt=Attempt.first(problem.plan.limits.leaves, state.raw.dtype))
     one_round = jax.jit(lambda *args: _one_round(*args))  # traced once, for its shapes and for the loop, and not kept
     shapes = one_round.eval_shape(problem, state)[1]
-    room = max(1, min(12 * _BLIND, _BYTES // sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))))
+    most = max(_BYTES, 2 * problem.plan.limits.width * problem.train.binned.layout.total_cells)
+    room = max(1, min(12 * _BLIND, most // sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))))
     room -= room % min(_BLIND, room)
     empty = jax.tree.map(lambda x: jnp.zeros((room + is_blind, *x.shape), x.dtype), shapes)
 

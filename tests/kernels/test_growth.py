@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxboost.kernels.cpu import sparse
 from jaxboost.kernels.cpu.binning import code_rows
 from jaxboost.kernels.dispatch import load
 from jaxboost.kernels.layout import GROUP, Binned, Layout, row_shape
@@ -24,10 +25,13 @@ def backend(request):
         yield load(name, platform)
 
 
-def random_table(rng, rows, features, most):
+def random_table(rng, rows, features, most, filled=1):
+    """All but a share `filled` of a feature's rows have the code of its first row."""
     size = rng.integers(1, most + 1, features)
     has_missing, categorical = rng.random((2, features)) < 0.4
     codes = rng.integers((~(has_missing | categorical))[:, None], size[:, None] + 1, (features, rows))
+    if filled < 1:
+        codes = np.where(rng.random(codes.shape) < filled, codes, codes[:, :1])
     codes = codes.astype(np.uint8 if most <= 255 else np.uint16)
     groups, width = row_shape(features)
     by_row = np.zeros((groups, rows, width), codes.dtype)
@@ -66,9 +70,10 @@ def naive_sums(binned, stats, chosen):
 ONE, NARROW, WIDE_CODES = (1, 1, 3, 1), (4099, 7, 9, 1), (300, 13, 400, 2)
 ONE_GROUP, TWO_GROUPS = (2081, 17, 255, 1), (600, 39, 12, 2)
 LARGE = (8193, 37, 20, 3), (40_000, 5, 700, 1), (20_000, 30, 300, 6)
+SPARSE = (20_000, 60, 255, 1, 0.1), (5000, 400, 3, 6, 0.01), (3000, 31, 300, 1, 0.05), (900, 32, 200, 1, 0)
 SHAPES = {
     "xla": [ONE, *LARGE[:2]],
-    "cpu": [ONE, ONE_GROUP, NARROW, TWO_GROUPS, *LARGE, (600_000, 23, 255, 1), (9000, 333, 3, 1)],
+    "cpu": [ONE, ONE_GROUP, NARROW, TWO_GROUPS, *LARGE, (600_000, 23, 255, 1), (9000, 333, 3, 1), *SPARSE],
     "tpu": [(16_385, 3, 255, 1), WIDE_CODES],
     "simulated": [ONE, TWO_GROUPS, NARROW, WIDE_CODES],
     "cuda": [ONE, ONE_GROUP, TWO_GROUPS, NARROW, WIDE_CODES, *LARGE, (300_001, 13, 255, 1)],
@@ -76,17 +81,17 @@ SHAPES = {
 
 
 @pytest.mark.parametrize(
-    ("backend", "rows", "features", "most", "channels"),
+    ("backend", "rows", "features", "most", "channels", "filled"),
     [
-        pytest.param(name, *shape, marks=[pytest.mark.gpu] if name == "cuda" else [])
+        pytest.param(name, *(*shape, 1)[:5], marks=[pytest.mark.gpu] if name == "cuda" else [])
         for name, shapes in SHAPES.items()
         for shape in shapes
     ],
     indirect=["backend"],
 )
-def test_splits_and_sums_match_numpy(backend, rows, features, most, channels):
+def test_splits_and_sums_match_numpy(backend, rows, features, most, channels, filled):
     rng = np.random.default_rng(rows)
-    binned = random_table(rng, rows, features, most)
+    binned = random_table(rng, rows, features, most, filled)
     if type(backend).__name__ == "Cpu" or rows == NARROW[0]:
         binned = bundled(binned)
     layout, top = binned.layout, min(2**30 // rows // 256, 2**16)
@@ -123,6 +128,15 @@ def test_splits_and_sums_match_numpy(backend, rows, features, most, channels):
             for f, cells in enumerate(naive_sums(binned, stats, leaf == number)):
                 if wanted[f]:
                     np.testing.assert_array_equal(sums[slot, ..., layout.start[f] :][..., : cells.shape[-1]], cells)
+
+
+@pytest.mark.parametrize("filled", [0, 0.1, 0.6, 1])
+def test_only_mostly_empty_columns_skip_their_common_code(filled):
+    codes = random_table(np.random.default_rng(0), 4096, GROUP, 255, filled).by_row[0]
+    common = np.zeros(GROUP, np.uint8)
+    assert sparse.find_common(codes.ravel(), GROUP, common) == (filled < 0.5)
+    if filled < 0.5:
+        np.testing.assert_array_equal(common, codes[0])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

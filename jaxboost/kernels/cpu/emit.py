@@ -31,6 +31,12 @@ class Function:
         return builder.gep(builder.inttoptr(self.request[field], kind.as_pointer()), [index])
 
 
+def spread(builder: Any, value: Any, lanes: int) -> Any:
+    """A vector with this value in every lane."""
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
 def fetch_early(builder: Any, address: Any) -> None:
     """Ask for an address to be brought into cache. It need not be valid."""
     number = ir.IntType(32)

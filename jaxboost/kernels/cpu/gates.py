@@ -7,6 +7,7 @@ from numba import types
 from numba.core import cgutils
 
 from jaxboost.kernels.cpu.compiler import intrinsic
+from jaxboost.kernels.cpu.emit import spread
 
 LEVELS = 3
 TESTS = 2**LEVELS - 1
@@ -29,16 +30,12 @@ def _gate(*, masked: bool) -> Any:
             def entry(index: int, kind: Any = _BYTE) -> Any:
                 return builder.trunc(builder.load(builder.gep(gate.data, [_WORD(index)])), kind)
 
-            def spread(index: int) -> Any:
-                first = builder.insert_element(_BYTES(None), entry(index), _INT(0))
-                return builder.shuffle_vector(first, first, ir.VectorType(_INT, WIDTH)(None))
-
             def vector(start: Any, index: Any) -> Any:
                 return builder.gep(builder.bitcast(start, _BYTES.as_pointer()), [index])
 
             starts = [builder.gep(lanes.data, [entry(1 + 4 * k + LANE, _INT)]) for k in range(TESTS)]
-            masks, cuts, lefts = ([spread(1 + 4 * k + field) for k in range(TESTS)] for field in (MASK, CUT, LEFT))
-            here = spread(0)
+            here, *fields = (spread(builder, entry(index), WIDTH) for index in range(1 + 4 * TESTS))
+            masks, cuts, lefts = (fields[field::4] for field in (MASK, CUT, LEFT))
             with cgutils.for_range(builder, builder.udiv(top.nitems, _WORD(WIDTH))) as loop:
 
                 def below(k: int) -> Any:

@@ -14,6 +14,7 @@ from llvmlite import ir
 from jaxboost.kernels.cpu import relay, scatter, sparse
 from jaxboost.kernels.cpu.bundles import bundle, take_digit
 from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.eights import EIGHT, run_on
 from jaxboost.kernels.cpu.emit import WORD
 from jaxboost.kernels.cpu.ffi import call, calloc, flat, free, shape, word, words
 from jaxboost.kernels.cpu.launch import Kernel
@@ -233,7 +234,10 @@ def _write(frame: int, by_code: Any, feature: int, block: int, slot: int) -> Non
         g, running, missing = h + u64(total), 0, by_code[source]
         for t in range(u64(0) if is_numeric else bins + u64(1)):
             out[h + t], out[g + t] = by_code[source + t * u64(lanes)], by_code[source + t * u64(lanes)] >> 32
-        for t in range(bins if is_numeric else u64(0)):
+        whole = bins - bins % EIGHT if is_numeric and lanes == 1 else u64(0)
+        for t in range(u64(0), whole, EIGHT):
+            running = run_on(by_code, out, t + u64(1), h + t, g + t, running)
+        for t in range(whole, bins if is_numeric else u64(0)):
             running += by_code[source + (t + u64(1)) * u64(lanes)]
             out[h + t], out[g + t] = running, running >> 32
         if is_numeric and flat(frame, _CELLS, np.int32)[feature] > bins:

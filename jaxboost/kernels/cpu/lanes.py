@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 
 from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.emit import WORD, Function
+from jaxboost.kernels.cpu.emit import WORD, Function, spread
 from jaxboost.kernels.cpu.ffi import call
 
 WIDTH = 16
@@ -79,10 +79,6 @@ def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any,
     before, request = function.builder, function.request
     loop, after = (ir.IRBuilder(before.append_basic_block()) for _ in range(2))
 
-    def spread(value: Any, builder: Any = before) -> Any:
-        empty = ir.VectorType(value.type, WIDTH)(ir.Undefined)
-        return builder.shuffle_vector(builder.insert_element(empty, value, _INT(0)), empty, _INTS(None))
-
     def array(items: list, shape: tuple[int, ...], *, varies: bool) -> Any:
         return np.array([Lanes(item, varies, (before, loop)) for item in items], object).reshape(shape)[()]
 
@@ -91,7 +87,7 @@ def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any,
         found, first = [], 0
         for leaf in leaves:
             kind, indices = _FLOAT if leaf.dtype == np.float32 else _INT, range(first, first := first + leaf.size)
-            items = [spread(before.load(function.place(field, WORD(k), kind))) for k in indices]
+            items = [spread(before, before.load(function.place(field, WORD(k), kind)), WIDTH) for k in indices]
             found.append(array(items, leaf.shape, varies=False))
         return jax.tree.unflatten(structure, found)
 
@@ -109,8 +105,8 @@ def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any,
         loop.store(result.value, line(OUT, OUT_STRIDE, index, offset, _FLOATS), align=4)
 
     # Floats that are not negative order as their bits do.
-    lanes = loop.add(spread(loop.trunc(offset, _INT), loop), _INTS(list(range(WIDTH))))
-    count = spread(before.trunc(before.sub(request[_HIGH], request[_LOW]), _INT))
+    lanes = loop.add(spread(loop, loop.trunc(offset, _INT), WIDTH), _INTS(list(range(WIDTH))))
+    count = spread(before, before.trunc(before.sub(request[_HIGH], request[_LOW]), _INT), WIDTH)
     bits = loop.select(loop.icmp_unsigned("<", lanes, count), loop.bitcast(results[0].value, _INTS), _INTS(None))
     with loop.goto_block(loop.block):
         loop.position_at_start(loop.block)

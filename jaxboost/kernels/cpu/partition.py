@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.dealing import CAN_DEAL, HAND, deal, in_range
+from jaxboost.kernels.cpu.eights import CAN_DEAL, EIGHT, deal, in_range
 from jaxboost.kernels.cpu.emit import prefetch
 from jaxboost.kernels.cpu.ffi import flat, shape
 from jaxboost.kernels.cpu.launch import Kernel
@@ -47,11 +47,11 @@ def _divide(
         # Code 0 wraps round to the top when 1 is subtracted.
         shift, whole = u64(not missing_left), u64(low)
         if CAN_DEAL and last_left > 0:
-            whole = u64(high) - u64(high - low) % u64(HAND)
-            for at in range(u64(low), whole, u64(HAND)):
+            whole = u64(high) - u64(high - low) % EIGHT
+            for at in range(u64(low), whole, EIGHT):
                 prefetch(order, at + u64(512))
                 prefetch(codes, u64(order[min(at + u64(128), whole - u64(1))]))
-                middle += deal(order, at, middle, right, in_range(codes, order, at, shift, last_left))
+                middle += deal(order, right, at, middle, in_range(codes, order, at, shift, last_left))
         for at in range(whole, u64(high)):
             row = order[at]
             order[middle], right[at - middle] = row, row
