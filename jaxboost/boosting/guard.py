@@ -56,13 +56,15 @@ def guard(
     """
     objective, first = leaves.objective, Attempt.first(leaves.count, raw.dtype)
     groups = leaves if not together else Leaves(leaves.kernels, objective, jnp.zeros((1, len(before)), np.int32), 1)
-    sample = 1 if objective.sample is None or objective.couples_rows else objective.sample
+    sample = True if objective.sample is None or objective.couples_rows else objective.sample
+    counted = jnp.where(sample, before, 0)  # an array of its own, so that the loop may overwrite `before`
 
     def judge(attempt: Attempt) -> Verdict:
         share, tries, troubled = attempt
         steps = lax.optimization_barrier(share[None] * values)  # rounded once, for the scores and for the tree
         after = objective.values(raw + leaves.spread(steps))
-        rise, loss = groups.sums(((after - before) * sample)[None])[0], leaves.kernels.exact_total(after)
+        change = jnp.where(sample | ~jnp.isfinite(after), after - counted, 0)  # no row may leave the loss's domain
+        rise, loss = groups.sums(change[None])[0], leaves.kernels.exact_total(after)
         is_broken, rises = ~jnp.isfinite(rise) & (share > 0), descend & (rise > 0) & (share > 0)
         # A rise within rounding says that there is nothing to gain. It may stay if the other leaves outweigh it.
         is_too_long = is_broken | rises & (rise >= np.finfo(raw.dtype).eps / 4 * abs(loss))

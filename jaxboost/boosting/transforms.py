@@ -15,10 +15,9 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxboost.boosting.problem import is_traced
 
-# JAX 0.10 still has XLA's older CPU emitters, which compile a fit in half the time and run it as fast.
-_OPTIONS = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {"xla_cpu_prefer_vector_width": 512}
-)
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has vectors so wide
+if jax.__version_info__ < (0, 11):  # XLA's older CPU emitters compile a fit in half the time, and run it as fast
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 def searching(function: Callable[..., Any], *args: Any) -> Any:

@@ -30,7 +30,7 @@ class Objective:
         curvatures: Likewise for `Loss.curvature`, or empty.
         domain: `Loss.domain`, for a row.
         groups: (groups, size) rows for each formula, -1 padded; None if `fn` sees single rows.
-        sample: (rows,) a factor on each row's derivatives, which is 0 outside a sample. Values are those of all rows.
+        sample: (rows,) a mask or a factor on each row's derivatives, 0 outside a sample. Values are those of all rows.
     """
 
     formulas: tuple[Formula, ...]
@@ -118,12 +118,13 @@ class Objective:
         return self._sampled(self._each(self.formulas, raw, jax.grad))
 
     def defined_gradient(self, raw: jax.Array) -> jax.Array:
-        """The gradient, but NaN where the loss is not finite: `log` has a slope even where it has no value."""
+        """The gradient, but NaN for any row whose loss is not finite: `log` has a slope even where it has no value."""
 
         def defined(formula: Callable) -> Callable:
             return lambda x: jnp.where(jnp.isfinite(formula(x)), jax.grad(formula)(x), jnp.nan)
 
-        return self._sampled(self._each(self.formulas, raw, defined))
+        slope = self._each(self.formulas, raw, defined)
+        return jnp.where(jnp.isnan(slope), slope, self._sampled(slope))
 
     def hessian_times(self, raw: jax.Array, vector: jax.Array) -> jax.Array:
         if not self.curvatures:

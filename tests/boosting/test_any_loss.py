@@ -209,3 +209,15 @@ def test_a_step_to_an_infinitely_low_loss_is_shortened():
     config = jb.Config(n_estimators=3, learning_rate=1, reg_lambda=0, min_child_weight=0, intercept=0, method="newton")
     model = jb.fit(pit, jb.dataset(np.c_[HALVES], np.multiply(HALVES, 4.0)), config)
     assert np.isfinite(model.history["train"]).all() and 2 <= model.predict([[1]])[0] < 3.001
+
+
+@pytest.mark.parametrize("method", ["newton", "gradient"])
+def test_rows_outside_the_sample_stay_inside_the_domain(method):
+    def capped(f, y, cap):
+        return (f - y) ** 2 - jnp.log(cap - f)
+
+    X, cap = np.zeros((200, 1)), np.where(np.arange(200) == 7, 1, 100.0)
+    config = jb.Config(n_estimators=8, learning_rate=1, max_depth=1, subsample=0.2, intercept=0, method=method)
+    model = jb.fit(capped, jb.dataset(X, np.full(200, 5.0), extra={"cap": cap}), config)
+    assert np.isfinite(model.history["train"]).all()
+    assert 0.5 < model.predict(X)[7] < 1
