@@ -116,5 +116,5 @@ def test_leaf_sums_and_moments_can_be_batched_and_differentiated(simulated):
 def test_more_slots_than_shared_memory_or_a_grid_holds(monkeypatch, simulated):
     monkeypatch.setattr(growth, "_HELD", 1)
     monkeypatch.setattr(growth, "MAX_GRID", 1)
-    test_growth.test_splits_and_sums_match_numpy(growth.Cuda(), 500, 3, 5, 1)
+    test_growth.test_splits_and_sums_match_numpy(growth.Cuda(), 500, 3, 5, 1, filled=1)
     test_growth.test_best_splits_match_numpy(growth.Cuda(), 6, 1)

@@ -104,7 +104,8 @@ class Xla:
         return lax.dynamic_update_slice_in_dim(sums, pairs.reshape(-1, *sums.shape[1:]), siblings.first_slot, 0)
 
     def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
-        return best_splits(self, layout, lax.dynamic_slice_in_dim(sums, first_slot, scoring.nodes), scoring)
+        choice = best_splits(self, layout, lax.dynamic_slice_in_dim(sums, first_slot, scoring.nodes), scoring)
+        return lax.optimization_barrier(choice)  # or XLA reads `sums` late, and must copy them for the next level
 
     def partial_sums(self, values: jax.Array) -> jax.Array:
         """Floats are added within blocks, which shards never cut."""
