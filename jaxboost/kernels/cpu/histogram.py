@@ -16,10 +16,10 @@ from jaxboost.kernels.cpu.bundles import bundle, take_digit
 from jaxboost.kernels.cpu.compiler import inner
 from jaxboost.kernels.cpu.eights import EIGHT, run_on
 from jaxboost.kernels.cpu.emit import WORD
-from jaxboost.kernels.cpu.ffi import call, calloc, flat, free, shape, word, words
+from jaxboost.kernels.cpu.ffi import calloc, flat, free, shape, word, words
 from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.partition import Rows
-from jaxboost.kernels.cpu.pool import JOB, NANOSECONDS, SHARED, TASKS, emitted, threads_for
+from jaxboost.kernels.cpu.pool import JOB, NANOSECONDS, SHARED, TASKS, threads_for
 from jaxboost.kernels.cpu.scatter import AHEAD, HALF, STRIDE
 from jaxboost.kernels.layout import GROUP, Binned
 from jaxboost.kernels.ops import Siblings
@@ -43,6 +43,7 @@ def left_sums(threads: int, binned: Binned, rows: Rows, sums: jax.Array, sibling
 
 
 def _adders(module: Any, dtype: np.dtype, lanes: int) -> list[Any]:
+    """In the order in which the two `add_run` call them."""
     kinds = ir.IntType(8 * dtype.itemsize), WORD if lanes == 1 else ir.VectorType(WORD, lanes)
     return [*scatter.adders(module, *kinds), sparse.adder(module, *kinds)]
 
@@ -180,41 +181,14 @@ def _add_rows(frame: int, job: int, dtype: Any, rows_of: Any, columns: Any, cell
         request[scatter.ROWS] = ready = min(count, _RUN)
         is_scattered = rows > _NEAR and ready > 0 and run[ready - 1] - run[0] > 4 * ready
         if not is_sparse[0]:
-            _add_run(job, request, codes, columns, cells, lanes, is_scattered)
+            scatter.add_run(job, request, codes, columns, cells, lanes, is_scattered)
         elif ready:
-            _add_sparse_run(job, request, codes, columns, cells, lanes, common)
+            sparse.add_run(job, request, codes, columns, cells, lanes, common)
         count -= ready
         if not count:
             return
         for k in range(count):
             run[k] = run[_RUN + k]
-
-
-@inner
-def _add_run(job: int, request: Any, codes: Any, columns: Any, cells: Any, lanes: int, is_scattered: bool) -> None:
-    """Two halves keep the cells in cache. Scattered rows of a large table wait for memory, which one pass hides."""
-    listed, zero, _, is_small = columns
-    count, is_listed = len(zero) - 1, len(listed) > 0
-    at_once = (is_small or is_scattered) and not is_listed
-    step = HALF if count <= HALF else count // 4 * 4 if at_once else (count + 3) // 4 * 2
-    for first in range(0, count, step):
-        request[scatter.CELLS] = cells[zero[first] * lanes if codes.itemsize == 1 else 0 :].ctypes.data
-        request[scatter.CODES] = codes[0 if is_listed else first :].ctypes.data
-        request[scatter.ZERO], request[scatter.COLUMNS] = zero[first:].ctypes.data, listed[first:].ctypes.data
-        request[scatter.COUNT] = min(step, count - first)
-        call(emitted(job, int(is_listed)), (request.ctypes.data,))
-
-
-@inner
-def _add_sparse_run(job: int, request: Any, codes: Any, columns: Any, cells: Any, lanes: int, common: Any) -> None:
-    (listed, zero, origin, _), wanted = columns, 0
-    for at in range(len(zero) - 1):
-        wanted |= 1 << (listed[at] if len(listed) else at)
-    request[scatter.CELLS], request[scatter.TOTAL] = cells.ctypes.data, cells[zero[-1] * lanes :].ctypes.data
-    request[scatter.CODES], request[scatter.COMMON] = codes.ctypes.data, common.ctypes.data
-    request[scatter.ZERO], request[scatter.WANTED] = origin.ctypes.data, wanted
-    request[scatter.WORK] = request[scatter.REQUEST :].ctypes.data
-    call(emitted(job, 2), (request.ctypes.data,))
 
 
 @inner

@@ -8,7 +8,10 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from jaxboost.kernels.cpu.compiler import inner
 from jaxboost.kernels.cpu.emit import WORD, Function, fetch_early
+from jaxboost.kernels.cpu.ffi import call
+from jaxboost.kernels.cpu.pool import emitted
 from jaxboost.kernels.layout import GROUP
 
 STRIDE = 264  # cells from one uint8 column to the next: with a power of two, low codes would share cache sets
@@ -16,6 +19,21 @@ HALF = 16  # columns whose cells fill the first-level cache
 AHEAD = 32  # prefetch distance in rows
 CELLS, ZERO, CODES, WIDTH, COLUMNS, COUNT, STATS, RUN, ROWS, COMMON, WANTED, TOTAL, WORK, REQUEST = range(14)
 _INT = ir.IntType(32)
+
+
+@inner
+def add_run(job: int, request: Any, codes: Any, columns: Any, cells: Any, lanes: int, is_scattered: bool) -> None:
+    """Two halves keep the cells in cache. Scattered rows of a large table wait for memory, which one pass hides."""
+    listed, zero, _, is_small = columns
+    count, is_listed = len(zero) - 1, len(listed) > 0
+    at_once = (is_small or is_scattered) and not is_listed
+    step = HALF if count <= HALF else count // 4 * 4 if at_once else (count + 3) // 4 * 2
+    for first in range(0, count, step):
+        request[CELLS] = cells[zero[first] * lanes if codes.itemsize == 1 else 0 :].ctypes.data
+        request[CODES] = codes[0 if is_listed else first :].ctypes.data
+        request[ZERO], request[COLUMNS] = zero[first:].ctypes.data, listed[first:].ctypes.data
+        request[COUNT] = min(step, count - first)
+        call(emitted(job, int(is_listed)), (request.ctypes.data,))
 
 
 def adders(module: Any, code: Any, entry: Any) -> list[Any]:

@@ -10,6 +10,8 @@ from llvmlite import ir
 
 from jaxboost.kernels.cpu.compiler import inner
 from jaxboost.kernels.cpu.emit import WORD, Function, fetch_early
+from jaxboost.kernels.cpu.ffi import call
+from jaxboost.kernels.cpu.pool import emitted
 from jaxboost.kernels.cpu.scatter import (
     AHEAD,
     CELLS,
@@ -45,6 +47,19 @@ def find_common(codes: Any, columns: int, common: Any) -> bool:
         for k in range(u64(GROUP)):
             others += codes[row * step + k] != common[k]
     return _ROW_COST * _SAMPLE + _CODE_COST * others < columns * _SAMPLE
+
+
+@inner
+def add_run(job: int, request: Any, codes: Any, columns: Any, cells: Any, lanes: int, common: Any) -> None:
+    """As `scatter.add_run`, for at least one row. Their total goes after the last column's cells."""
+    (listed, zero, origin, _), wanted = columns, 0
+    for at in range(len(zero) - 1):
+        wanted |= 1 << (listed[at] if len(listed) else at)
+    request[CELLS], request[TOTAL] = cells.ctypes.data, cells[zero[-1] * lanes :].ctypes.data
+    request[CODES], request[COMMON] = codes.ctypes.data, common.ctypes.data
+    request[ZERO], request[WANTED] = origin.ctypes.data, wanted
+    request[WORK] = request[REQUEST:].ctypes.data
+    call(emitted(job, 2), (request.ctypes.data,))
 
 
 @inner
