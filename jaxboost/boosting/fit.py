@@ -79,7 +79,7 @@ def fit(
             return _model(loss, problem, state, trees, losses, state.best_round if keep_best else state.round)
 
         keep_best = bool(config.early_stopping_rounds)
-        if is_traced(state):
+        if is_traced(problem, state):  # under `grad` alone, a rate is traced and the start is not
             if callback is not None:
                 raise TypeError(
                     "A callback cannot run under a JAX transform. Use `init` and `step` in a scan of your own."

@@ -57,6 +57,15 @@ def test_vmap_equals_a_loop_and_marks_the_fits_that_fail():
         jax.tree.map(lambda array: array[3], models).predict(X)
 
 
+def test_grad_needs_no_jit_for_settings_that_the_start_does_not_depend_on():
+    def root_step(rate, l2):
+        config = dataclasses.replace(SMALL, n_estimators=1, learning_rate=rate, reg_lambda=l2, intercept=0)
+        return jb.fit(squared, dataclasses.replace(DATA, y=np.full(200, 3.0)), config).predict(X)[0]
+
+    # No split gains, so the one leaf is rate · 600 / (200 + λ).
+    assert jax.grad(root_step, (0, 1))(0.5, 100.0) == pytest.approx((2, -1 / 300), rel=1e-5)
+
+
 def scaled_poisson(raw, y, c, a):
     return jnp.exp(c * a * raw) - y * raw
 
