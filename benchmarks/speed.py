@@ -1,7 +1,7 @@
 """Seconds from raw input to a model, and to predictions: python benchmarks/speed.py DATA_FOLDER [--chart FILE]
 
-Every library runs each case in a process of its own, on all cores. A warm time is the best of the repeats after the
-first call. Other libraries compile nothing, so a first call of theirs that takes over 3 s is not repeated.
+Every library runs each case in a process of its own, on all cores. A warm time is the best of 3 s of repeats after
+the first call. Other libraries compile nothing, so a first call of theirs that takes over 20 s is not repeated.
 Memory is read from Linux's /proc.
 """
 
@@ -97,16 +97,18 @@ def measure(job, library):
     before = peak_mib()
     first, model = timed(fit)
     memory = peak_mib() - before
-    warm = first if first > 3 and library != "jaxboost" else best_of(fit, 1, 4)
+    warm = first if first > 20 and library != "jaxboost" else best_of(fit, 3, 50)
     loss = LOSSES[job.loss](np.asarray(predict(model, job.X_test), float), job.y_test).mean()
     row = job.X_test[:1]
-    batch, one = best_of(lambda: predict(model, job.X_test), 0.2, 5), best_of(lambda: predict(model, row), 0.05, 200)
+    batch, one = best_of(lambda: predict(model, job.X_test), 0.3, 50), best_of(lambda: predict(model, row), 0.05, 200)
     return {"first": first, "warm": warm, "loss": loss, "batch": batch, "row": one, "memory": memory}
 
 
 def in_own_process(folder, case, library):
     command = [sys.executable, __file__, folder, "--cases", case, "--only", library]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+    # Quantized LightGBM fails a check of its own now and then. A rival's error is shown, and its cell left out.
+    run = subprocess.run(command, stdout=subprocess.PIPE, check=library == "jaxboost")
+    return None if run.returncode else json.loads(run.stdout.splitlines()[-1])
 
 
 def lead(found, what, among):
