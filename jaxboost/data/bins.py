@@ -104,6 +104,7 @@ def _device_edges(X: jax.Array, live: jax.Array | None, max_bins: int) -> tuple[
 
     if not size or size >= rows:
         return lax.map(of_all_rows, jnp.arange(features))
+    count: Any
     if live is None:
         count, chosen = rows, sample(rows, size, np)
     else:
