@@ -10,6 +10,7 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+from contenders import formula
 from jax.experimental import topologies
 
 import jaxboost as jb
@@ -34,10 +35,6 @@ DEVICE = topologies.get_topology_desc("h100", "cuda", target_config=H100, topolo
 Kernels.choose = lambda *_, **__: Kernels(load("cuda", "cuda"), "cuda")  # the data is on the CPU
 
 
-def log_loss(raw, y):
-    return jax.nn.softplus(raw) - y * raw
-
-
 def report(name, rows, function, *args):
     placed = jax.sharding.SingleDeviceSharding(DEVICE)
     args = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=placed), args)
@@ -48,9 +45,9 @@ def report(name, rows, function, *args):
     print(f"{name:50} {seconds:6.1f} {kernels:6} {memory:8.0f}", flush=True)
 
 
-def report_fit(name, data, loss=log_loss, rule="newton", **settings):
+def report_fit(name, data, loss="logistic", rule="newton", outputs=None, **settings):
     """The two programs of a plain `fit`."""
-    problem = prepare(loss if isinstance(loss, jb.Loss) else jb.Loss(loss), data, jb.Config(**settings), None)
+    problem = prepare(jb.Loss(formula(loss), n_outputs=outputs), data, jb.Config(**settings), None)
     binned = dataclasses.replace(problem.train.binned, bundled=None)  # as rows are binned for an accelerator
     problem = dataclasses.replace(problem, train=problem.train._replace(binned=binned))
     report(f"{name}: start", data.n_rows, start, problem)
@@ -71,12 +68,12 @@ def main():
         report_fit(name, jb.dataset(X, y))
     X, y = table(1_000_000, 28)
     data = jb.dataset(X, y)
-    report_fit("Absolute loss", data, lambda raw, y: abs(raw - y), "secant")
+    report_fit("Absolute loss", data, "absolute", "secant")
     report_fit("Depth 12, 200 leaves", data, max_depth=12, max_leaves=200)
-    report_fit("10 classes", data, jb.Loss(lambda raw, y: jax.nn.logsumexp(raw) - y * raw[0], n_outputs=10))
+    report_fit("10 classes", data, "softmax", outputs=10)
 
     def last_loss(rate, data):
-        return jb.fit(log_loss, data, jb.Config(learning_rate=rate)).history["train"][-1]
+        return jb.fit(formula("logistic"), data, jb.Config(learning_rate=rate)).history["train"][-1]
 
     report("Gradients of four fits", len(X), jax.vmap(jax.grad(last_loss), (0, None)), jnp.full(4, 0.1), data)
     X[:, 1], X[::5, 2] = np.arange(len(X)) % 1000, np.nan

@@ -106,8 +106,8 @@ def measure(job, library):
 
 def in_own_process(folder, case, library):
     command = [sys.executable, __file__, folder, "--cases", case, "--only", library]
-    # Quantized LightGBM fails a check of its own now and then. A rival's error is shown, and its cell left out.
-    run = subprocess.run(command, stdout=subprocess.PIPE, check=library == "jaxboost")
+    # Quantized LightGBM fails a check of its own now and then. Its error is shown, and its cell left out.
+    run = subprocess.run(command, stdout=subprocess.PIPE, check=library != "LightGBM quantized")
     return None if run.returncode else json.loads(run.stdout.splitlines()[-1])
 
 

@@ -22,7 +22,7 @@ Rounds = tuple[Grown, dict[str, Any]]  # trees and losses, stacked over rounds
 
 # A chunk pays one or two rounds' time for fresh memory. Ctrl-C does not wait for it, but loses its rounds.
 _ROUNDS, _LEAST_SECONDS, _MOST_SECONDS = 32, 1.0, 8.0
-_BYTES = 2**23  # of the trees that a chunk has room for, or an eighth of its histograms if that is more
+_BYTES = 2**23  # of the trees that a chunk has room for, or an eighth of one channel's histograms if that is more
 _BLIND = 10  # rounds between two looks from the host; it divides the usual counts, so that few are thrown away
 _SECONDS_PER_CELL = 2e-9  # a cautious guess for the first chunk
 

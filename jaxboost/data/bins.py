@@ -91,6 +91,7 @@ def _device_edges(X: jax.Array, live: jax.Array | None, max_bins: int) -> tuple[
     """(features, max_bins) edges, and (features,) whether there are more distinct values than bins."""
     rows, features = X.shape
     size = sample_size(max_bins)
+    live = jnp.ones(rows, bool) if live is None else live
 
     def of_column(column: jax.Array) -> tuple[jax.Array, jax.Array]:
         ordered = jnp.sort(column, stable=False)
@@ -100,21 +101,16 @@ def _device_edges(X: jax.Array, live: jax.Array | None, max_bins: int) -> tuple[
         return jnp.where(is_crowded, snap(edges, ordered), edges), is_crowded
 
     def of_all_rows(feature: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return of_column(X[:, feature] if live is None else jnp.where(live, X[:, feature], np.nan))
+        return of_column(jnp.where(live, X[:, feature], np.nan))
 
     if not size or size >= rows:
         return lax.map(of_all_rows, jnp.arange(features))
-    count: Any
-    if live is None:
-        count, chosen = rows, sample(rows, size, np)
-    else:
-        live_before = jnp.cumsum(lax.optimization_barrier(live))  # XLA would take minutes to fold a long constant
-        count = live_before[-1]
-        chosen = jnp.searchsorted(live_before, sample(count, size, jnp), side="right")
+    live_before = jnp.cumsum(lax.optimization_barrier(live))  # XLA would take minutes to fold a long constant
+    chosen = jnp.searchsorted(live_before, sample(live_before[-1], size, jnp), side="right")
 
     def of_sample(feature: jax.Array) -> tuple[jax.Array, jax.Array]:
         edges, is_crowded = of_column(X[chosen, feature])
-        return lax.cond(is_crowded & (count > size), lambda _: (edges, is_crowded), of_all_rows, feature)
+        return lax.cond(is_crowded & (live_before[-1] > size), lambda _: (edges, is_crowded), of_all_rows, feature)
 
     return lax.map(of_sample, jnp.arange(features))
 

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 from jaxboost.kernels.cpu.compiler import intrinsic
-from jaxboost.kernels.cpu.emit import WORD, spread
+from jaxboost.kernels.cpu.emit import WORD, places, spread
 
 EIGHT = np.uint64(8)
 # `deal` takes AVX2's permutation. LLVM's portable forms of it are slower than a plain loop.
@@ -20,30 +19,13 @@ _INTS, _WORDS = ir.VectorType(_INT, 8), ir.VectorType(WORD, 8)
 _SET_FIRST = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
 
 
-def _places(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """A function from the position of an array argument, an index and a type to the address of such a value there."""
-
-    def place(argument: int, index: Any, kind: Any) -> Any:
-        array = context.make_array(signature.args[argument])(context, builder, args[argument])
-        if context.enable_boundscheck:
-            cgutils.do_boundscheck(
-                context, builder, builder.add(index, WORD(getattr(kind, "count", 1) - 1)), array.nitems
-            )
-        return builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer())
-
-    return place
-
-
 @intrinsic
 def in_range(typing: Any, codes: Any, order: Any, at: Any, low: Any, high: Any) -> Any:
     """A mask of the rows from `order[at]` on whose codes are from `low` to `high`, which is no lower."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place, code, (at, low, high) = (
-            _places(context, builder, signature, args),
-            ir.IntType(codes.dtype.bitwidth),
-            args[2:],
-        )
+        place, (at, low, high) = places(context, builder, signature, args), args[2:]
+        code = ir.IntType(codes.dtype.bitwidth)
         found = ir.VectorType(code, 8)(ir.Undefined)
         for k in range(8):
             row = builder.zext(builder.load(place(1, builder.add(at, WORD(k)), _INT)), WORD)
@@ -63,7 +45,7 @@ def deal(typing: Any, order: Any, right: Any, at: Any, middle: Any, mask: Any) -
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place, (at, middle, mask), kind = _places(context, builder, signature, args), args[2:], types.int32[:, ::1]
+        place, (at, middle, mask), kind = places(context, builder, signature, args), args[2:], types.int32[:, ::1]
         table = context.make_array(kind)(context, builder, context.make_constant_array(builder, kind, _SET_FIRST)).data
         permute = builder.module.declare_intrinsic("llvm.x86.avx2.permd", (), ir.FunctionType(_INTS, [_INTS, _INTS]))
         rows = builder.load(place(0, at, _INTS), align=4)
@@ -80,7 +62,7 @@ def run_on(typing: Any, terms: Any, out: Any, at: Any, low: Any, high: Any, tota
     """Add int64 terms from `at` on to a total, and return it. The running totals' halves go to int32 `out`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place, (at, low, high, total) = _places(context, builder, signature, args), args[2:]
+        place, (at, low, high, total) = places(context, builder, signature, args), args[2:]
         own = builder.load(place(0, at, _WORDS), align=8)
         for shift in 1, 2, 4:
             own = builder.add(own, builder.shuffle_vector(_WORDS(None), own, _INTS(list(range(8 - shift, 16 - shift)))))

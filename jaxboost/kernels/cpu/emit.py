@@ -30,6 +30,23 @@ class Function:
         builder = builder or self.builder
         return builder.gep(builder.inttoptr(self.request[field], kind.as_pointer()), [index])
 
+    def number(self, field: int, index: Any, kind: Any = WORD) -> Any:
+        """The unsigned element at that `place`, as a word."""
+        return self.builder.zext(self.builder.load(self.place(field, index, kind)), WORD)
+
+
+def places(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """For an intrinsic: a function from an array argument's position, an index and a type to such a value's address."""
+
+    def place(argument: int, index: Any, kind: Any) -> Any:
+        array = context.make_array(signature.args[argument])(context, builder, args[argument])
+        if context.enable_boundscheck:
+            last = builder.add(index, WORD(getattr(kind, "count", 1) - 1))
+            cgutils.do_boundscheck(context, builder, last, array.nitems)
+        return builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer())
+
+    return place
+
 
 def spread(builder: Any, value: Any, lanes: int) -> Any:
     """A vector with this value in every lane."""

@@ -48,10 +48,7 @@ def adders(module: Any, code: Any, entry: Any) -> list[Any]:
 
 def _adder(module: Any, code: Any, entry: Any, *, listed: bool) -> Any:
     function = Function(module, REQUEST)
-    builder, place, request = function.builder, function.place, function.request
-
-    def number(field: int, index: Any, kind: Any = WORD) -> Any:
-        return builder.zext(builder.load(place(field, index, kind)), WORD)
+    builder, place, number, request = function.builder, function.place, function.number, function.request
 
     def four_codes(at: Any, k: int) -> list:
         """Loads are what limits the speed, so neighbours come in one word."""

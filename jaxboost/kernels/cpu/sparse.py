@@ -82,10 +82,8 @@ def adder(module: Any, code: Any, entry: Any) -> Any:
     over the list adds one code of every row and drops the rows that are done.
     """
     function = Function(module, REQUEST)
-    builder, place, request, line = function.builder, function.place, function.request, ir.VectorType(code, GROUP)
-
-    def number(field: int, index: Any, kind: Any) -> Any:
-        return builder.zext(builder.load(place(field, index, kind)), WORD)
+    builder, place, number, request = function.builder, function.place, function.number, function.request
+    line = ir.VectorType(code, GROUP)
 
     def stat(row: Any) -> Any:
         return builder.load(place(STATS, row, entry), align=8)
@@ -116,10 +114,10 @@ def adder(module: Any, code: Any, entry: Any) -> Any:
         return builder.or_(builder.shl(row, WORD(32)), mask), builder.add(total, stat(row))
 
     def add_code(index: Any, unchanged: Any) -> tuple[Any, Any]:
-        item = builder.load(place(WORK, index, WORD))
+        item = number(WORK, index)
         row, column = builder.lshr(item, WORD(32)), builder.cttz(item, ir.IntType(1)(1))
         found = number(CODES, builder.add(builder.mul(row, WORD(GROUP)), column), code)
-        cell = place(CELLS, builder.add(builder.load(place(ZERO, column, WORD)), found), entry)
+        cell = place(CELLS, builder.add(number(ZERO, column), found), entry)
         builder.store(builder.add(builder.load(cell, align=8), stat(row)), cell, align=8)
         return builder.and_(item, builder.sub(item, WORD(1))), unchanged
 

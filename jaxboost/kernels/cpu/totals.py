@@ -11,6 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from jaxboost.kernels.cpu.compiler import inner, intrinsic, reordered
+from jaxboost.kernels.cpu.emit import places
 from jaxboost.kernels.cpu.ffi import flat, shape, word
 from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.pool import TASKS
@@ -38,13 +39,11 @@ def _add_together(typing: Any, sums: Any, at: Any, values: Any) -> Any:
     """Add a tuple of floats to as many float64 sums, as one vector."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        array, wide = context.make_array(sums)(context, builder, args[0]), ir.VectorType(ir.DoubleType(), len(values))
-        if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, builder.add(args[1], args[1].type(len(values) - 1)), array.nitems)
+        wide = ir.VectorType(ir.DoubleType(), len(values))
         terms = ir.VectorType(args[2].type.element, len(values))(ir.Undefined)
         for k, value in enumerate(cgutils.unpack_tuple(builder, args[2])):
             terms = builder.insert_element(terms, value, ir.IntType(32)(k))
-        place = builder.bitcast(builder.gep(array.data, [args[1]]), wide.as_pointer())
+        place = places(context, builder, signature, args)(0, args[1], wide)
         builder.store(builder.fadd(builder.load(place, align=8), builder.fpext(terms, wide)), place, align=8)
 
     return types.void(sums, types.uint64, values), emit
