@@ -5,14 +5,14 @@ from typing import Any
 
 from jaxboost import losses
 from jaxboost.boosting.fit import fit, init, refit, step
-from jaxboost.boosting.model import Model
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, dataset
 from jaxboost.explain import importances, plot, shap_values, trees_table
 from jaxboost.formats import export
 from jaxboost.formats.saved import load, save
 from jaxboost.losses import Domain, Loss, derivatives
-from jaxboost.trees.tree import Level, Tree
+from jaxboost.model.model import Model
+from jaxboost.model.tree import Level, Tree
 
 _ESTIMATORS = ("JaxBoostClassifier", "JaxBoostDistributionRegressor", "JaxBoostRanker", "JaxBoostRegressor")
 

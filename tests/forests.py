@@ -5,10 +5,10 @@ import itertools
 import jax
 import numpy as np
 
-from jaxboost.boosting.model import Model, split_intercept
 from jaxboost.data.schema import Column
 from jaxboost.data.words import to_words
-from jaxboost.trees.tree import Level, Tree
+from jaxboost.model.model import Model, split_intercept
+from jaxboost.model.tree import Level, Tree
 
 
 def columns_of(*counts):

@@ -11,11 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost.boosting import chunks, resume
-from jaxboost.boosting.model import RULES, Model, split_intercept
 from jaxboost.boosting.problem import Problem, is_traced, prepare, strains_float32
 from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.start import State, refreshed, start
-from jaxboost.boosting.status import Status, raise_for
 from jaxboost.boosting.step import advance
 from jaxboost.boosting.transforms import compiled
 from jaxboost.config import Config
@@ -23,8 +21,11 @@ from jaxboost.data.dataset import Dataset, checked
 from jaxboost.data.shards import hosts_of
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.loss import Loss
+from jaxboost.model import assemble
+from jaxboost.model.model import RULES, Model, split_intercept
+from jaxboost.model.status import Status, raise_for
+from jaxboost.model.tree import Tree
 from jaxboost.trees import levels
-from jaxboost.trees.tree import Tree
 
 _DEFAULTS = Config()
 _CALLBACK_ROUNDS = 10
@@ -226,8 +227,8 @@ def _trees(problem: Problem, data: Dataset, grown: levels.Grown, before: Tree | 
         axis = grown.gain.ndim - 3
         grown = jax.tree.map(lambda array: array.squeeze(axis), grown)
     vector_leaves = problem.train.objective.n_outputs is not None and not plan.tree_per_output
-    trees = levels.to_tree(grown, data.edges, data.columns, vector_leaves=vector_leaves)
-    return trees if before is None else levels.concatenate(before, trees)
+    trees = assemble.to_tree(grown, data.edges, data.columns, vector_leaves=vector_leaves)
+    return trees if before is None else assemble.concatenate(before, trees)
 
 
 def _model(loss: Loss, problem: Problem, state: State, trees: Tree, history: dict[str, Any], kept: Any) -> Model:

@@ -12,8 +12,8 @@ from jaxboost.boosting.guard import guard
 from jaxboost.boosting.leaves import Leaves, newton
 from jaxboost.boosting.line_search import line_search
 from jaxboost.boosting.problem import Examples
-from jaxboost.boosting.status import Status
 from jaxboost.kernels.dispatch import Kernels
+from jaxboost.model.status import Status
 
 
 def scores(examples: Examples, intercept: jax.Array) -> jax.Array:

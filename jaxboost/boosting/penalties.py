@@ -16,7 +16,7 @@ import numpy as np
 from jaxboost.boosting.problem import AUTOMATIC, CHANNELS, Settings
 from jaxboost.boosting.rules import finite, ratio
 from jaxboost.kernels.dispatch import Moments
-from jaxboost.trees import chance
+from jaxboost.trees import random_numbers
 from jaxboost.trees.split import Penalties
 
 # Defaults in average rows: without noise, and how much more when all is noise.
@@ -88,8 +88,8 @@ def sketch(
     Unlike a dense projection this leaves a channel's curvature on the rows that its gradient is on.
     """
     outputs, one = jnp.arange(len(g)), jnp.ones(CHANNELS, g.dtype)
-    member = jnp.argsort(chance.uniform(key, outputs))[None] % CHANNELS == jnp.arange(CHANNELS)[:, None]
-    sign = jnp.where(chance.uniform(chance.fold(key, 0), outputs) < 0.5, -1, 1)
+    member = jnp.argsort(random_numbers.uniform(key, outputs))[None] % CHANNELS == jnp.arange(CHANNELS)[:, None]
+    sign = jnp.where(random_numbers.uniform(random_numbers.fold(key, 0), outputs) < 0.5, -1, 1)
     to_h, to_g = (ratio(jnp.ones_like(sum_h), x) for x in (sum_h, jnp.sqrt(penalties.noise * sum_h)))
 
     def mix(factor: jax.Array, values: jax.Array) -> jax.Array:

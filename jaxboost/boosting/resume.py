@@ -10,19 +10,19 @@ from jax import lax
 
 from jaxboost.boosting import rules
 from jaxboost.boosting.leaves import Leaves
-from jaxboost.boosting.model import RULES, Model
 from jaxboost.boosting.problem import Examples, Problem
 from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.start import State, mean_loss, refreshed
-from jaxboost.boosting.status import Status
 from jaxboost.boosting.step import advance
 from jaxboost.boosting.transforms import compiled
 from jaxboost.config import MAX_DEPTH
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.schema import flagged
 from jaxboost.losses.loss import Loss
-from jaxboost.trees.levels import route_tree
-from jaxboost.trees.tree import Tree
+from jaxboost.model.assemble import route_tree
+from jaxboost.model.model import RULES, Model
+from jaxboost.model.status import Status
+from jaxboost.model.tree import Tree
 
 
 def kept_trees(model: Model, loss: Loss, data: Dataset) -> Tree:

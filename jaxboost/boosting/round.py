@@ -18,7 +18,7 @@ from jaxboost.boosting.problem import AUTOMATIC, Problem
 from jaxboost.boosting.start import State
 from jaxboost.kernels.dispatch import Moments
 from jaxboost.losses.objective import Objective
-from jaxboost.trees import chance
+from jaxboost.trees import random_numbers
 from jaxboost.trees.split import Penalties
 
 ROWS, ROUNDING, FEATURES, SKETCH = range(4)  # what random numbers are for
@@ -38,7 +38,7 @@ class Round:
         kernels, share, rows = problem.plan.kernels, problem.settings.subsample, state.raw.shape[1]
 
         def draw() -> jax.Array:
-            return chance.uniform(whole.key(ROWS), kernels.row_index(rows)) < share
+            return random_numbers.uniform(whole.key(ROWS), kernels.row_index(rows)) < share
 
         sample = kernels.skipping(share == 1, draw)
         return cls(problem, state, dataclasses.replace(whole.objective, sample=sample))
@@ -53,7 +53,7 @@ class Round:
         return by_row if damping is None else by_row / damping[None]
 
     def key(self, purpose: int) -> jax.Array:
-        return functools.reduce(chance.fold, (0, self.state.round, purpose), self.problem.settings.seed)
+        return functools.reduce(random_numbers.fold, (0, self.state.round, purpose), self.problem.settings.seed)
 
     def by_rule(self, newton: Callable[[], Any], secant: Callable[[], Any], gradient: Callable[[], Any]) -> Any:
         if self.problem.plan.rule is None:

@@ -12,10 +12,10 @@ from jaxboost.boosting import intercept, rules
 from jaxboost.boosting.leaves import implicit
 from jaxboost.boosting.problem import Examples, Problem
 from jaxboost.boosting.sharding import sharded
-from jaxboost.boosting.status import Status
 from jaxboost.boosting.transforms import compiled, searching, with_derivatives
 from jaxboost.kernels.dispatch import Kernels, Moments
-from jaxboost.trees import variety
+from jaxboost.model.status import Status
+from jaxboost.trees import feature_reuse
 
 
 class Scales(NamedTuple):
@@ -93,7 +93,7 @@ def start(problem: Problem) -> State:
     train, valid = (examples and examples._replace(binned=None) for examples in (problem.train, problem.valid))  # type: ignore[arg-type]
     plan = dataclasses.replace(problem.plan, limits=None, tree_per_output=False)  # type: ignore[arg-type]
     trees = problem.train.objective.outputs if problem.plan.tree_per_output else 1
-    usage = np.zeros((trees, variety.LEVELS, len(problem.train.binned.by_column)), np.float32)
+    usage = np.zeros((trees, feature_reuse.LEVELS, len(problem.train.binned.by_column)), np.float32)
     state = _start(Problem(train, valid, problem.settings, plan), None)[0]  # type: ignore[arg-type]
     return state._replace(memory={**state.memory, "usage": usage})
 

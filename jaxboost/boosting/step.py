@@ -20,7 +20,7 @@ from jaxboost.boosting.start import State, mean_loss
 from jaxboost.boosting.transforms import searching, with_derivatives
 from jaxboost.kernels.dispatch import Kernels, Moments
 from jaxboost.kernels.ops import Stats
-from jaxboost.trees import chance, fixed_point, levels, variety
+from jaxboost.trees import feature_reuse, fixed_point, levels, random_numbers
 from jaxboost.trees.constraints import make_monotone
 from jaxboost.trees.grow import grow
 from jaxboost.trees.split import Penalties
@@ -95,7 +95,7 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     weight = state.scales.weight
     memory = {**state.memory, "window": window}
     if splits:
-        usage = _for_trees(variety.record, memory["usage"], splits, gain)
+        usage = _for_trees(feature_reuse.record, memory["usage"], splits, gain)
         memory["usage"] = jnp.where(is_running(problem, state), usage, memory["usage"])
     if plan.method != "gradient":  # its h is no curvature, so its gains are not in the units of the loss
         fall = (state.scales.loss - state.losses["train"]) * weight * problem.settings.subsample
@@ -163,13 +163,13 @@ def _grow(now: Round, g: jax.Array, h: jax.Array, moments: Moments, penalties: P
         return grow(here, limits, *args)
 
     def sampled(index: jax.Array) -> jax.Array:
-        key = chance.fold(now.key(FEATURES), index)
-        sample = functools.partial(chance.sample_features, key, len(binned.by_column), limits.depth, *shares)
+        key = random_numbers.fold(now.key(FEATURES), index)
+        sample = functools.partial(random_numbers.sample_features, key, len(binned.by_column), limits.depth, *shares)
         return kernels.skipping(shares[0] * shares[1] == 1, sample)
 
     def one_tree(index: jax.Array, g: jax.Array, h: jax.Array, moments: Moments, penalties: Penalties) -> tuple:
         usage = jnp.where(by_default, now.state.memory["usage"][index], 0)
-        features = (sampled(index) * variety.preferences(usage, limits.depth)).astype(np.float32)
+        features = (sampled(index) * feature_reuse.preferences(usage, limits.depth)).astype(np.float32)
         units = fixed_point.unit_for(jnp.stack([moments.h, moments.size]))
         (penalties, gain_unit), stats = penalties.in_units(*units), Stats(h, g, 1 / units, seed)
         splits, gain, leaf = kernels.on_platform(grow_here, binned, stats, penalties, features)

@@ -14,7 +14,6 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxboost.boosting.fit import fit, init
-from jaxboost.boosting.model import Model
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, dataset
 from jaxboost.estimators.foreign import explains_foreign, refuse_foreign
@@ -22,6 +21,7 @@ from jaxboost.explain import importances
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.formula import taken_names
 from jaxboost.losses.loss import Loss
+from jaxboost.model.model import Model
 
 _CONFIG = {field.name: (field.type, field.default) for field in dataclasses.fields(Config)}
 _ConfigFields: Any = dataclasses.make_dataclass(

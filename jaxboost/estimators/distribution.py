@@ -21,7 +21,6 @@ from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from jaxboost.boosting.fit import fit, init
-from jaxboost.boosting.model import Model, split_intercept
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, checked
 from jaxboost.estimators.base import JaxBoostEstimator
@@ -30,7 +29,8 @@ from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.distributions import MAX_LOG_SHAPE
 from jaxboost.losses.formula import wanted_names
 from jaxboost.losses.loss import Loss
-from jaxboost.trees import levels
+from jaxboost.model import assemble
+from jaxboost.model.model import Model, split_intercept
 
 Folds = list[tuple[np.ndarray, np.ndarray]]  # (rows,) masks of the training and the held-out rows
 
@@ -282,7 +282,7 @@ def _mean_model(stages: list[list[Model]], constants: np.ndarray) -> Model:
         for models, share in zip(stages, np.eye(len(stages), dtype=np.float32), strict=True)
         for model in models
     ]
-    trees = levels.concatenate(*stacks)
+    trees = assemble.concatenate(*stacks)
     return dataclasses.replace(
         stages[0][0],
         trees=trees,

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost.boosting.inspect import working_derivatives
-from jaxboost.boosting.model import Model, as_model
 from jaxboost.config import Feature
 from jaxboost.data import tables
 from jaxboost.data.schema import Column, labels, position
 from jaxboost.explain import summaries
 from jaxboost.losses import Loss, as_loss, derivatives
-from jaxboost.trees.nodes import Nodes
-from jaxboost.trees.rules import printable
+from jaxboost.model.model import Model, as_model
+from jaxboost.model.nodes import Nodes
+from jaxboost.model.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.boosting.model import Model, as_model
 from jaxboost.data import tables
 from jaxboost.data.table import Table
-from jaxboost.trees.nodes import Nodes
+from jaxboost.model.model import Model, as_model
+from jaxboost.model.nodes import Nodes
 
 _ROWS_PER_CALL = 2**15  # Ctrl-C is heard between calls
 _LEAST_ROWS_PER_THREAD = 32

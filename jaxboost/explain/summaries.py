@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxboost.boosting.model import Model, as_model
 from jaxboost.data.schema import labels
-from jaxboost.trees.nodes import Nodes
-from jaxboost.trees.rules import condition
+from jaxboost.model.model import Model, as_model
+from jaxboost.model.nodes import Nodes
+from jaxboost.model.text import condition
 
 Kind = Literal["gain", "cover", "count"]
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.boosting.model import Model, as_model
 from jaxboost.data import tables
 from jaxboost.data.schema import labels
 from jaxboost.formats import xgboost_json
 from jaxboost.formats.files import write_atomically
 from jaxboost.formats.portable import codes, portable_nodes
+from jaxboost.model.model import Model, as_model
 
 __all__ = ["category_codes", "inputs", "to_onnx", "to_xgboost"]
 

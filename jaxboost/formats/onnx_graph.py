@@ -5,10 +5,10 @@ import json
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from jaxboost.boosting.model import Model
 from jaxboost.data.schema import labels
 from jaxboost.formats.portable import codes, link_error, listed_codes
-from jaxboost.trees.nodes import Nodes
+from jaxboost.model.model import Model
+from jaxboost.model.nodes import Nodes
 
 _AT_MOST, _BELOW, _MEMBER = 0, 1, 6  # TreeEnsemble's BRANCH_LEQ, BRANCH_LT and BRANCH_MEMBER
 

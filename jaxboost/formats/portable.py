@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.boosting.model import Model
 from jaxboost.data.schema import Column, labels
-from jaxboost.trees.nodes import Nodes, unpack_sets
+from jaxboost.model.model import Model
+from jaxboost.model.nodes import Nodes, unpack_sets
 
 MAX_OWN_CODE = 2**17  # XGBoost keeps, in each split, a bit for every code up to the largest
 

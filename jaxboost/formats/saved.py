@@ -12,11 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost.boosting.model import RULES, Model, check_link
 from jaxboost.config import MAX_MODEL_BYTES
 from jaxboost.data.schema import Column, Schema
 from jaxboost.formats.files import write_atomically
-from jaxboost.trees.tree import Level, Tree
+from jaxboost.model.model import RULES, Model, check_link
+from jaxboost.model.tree import Level, Tree
 
 VERSION = 1
 _MAGIC = b"JAXBOOST"

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxboost.boosting.model import Model
 from jaxboost.data.schema import Column, labels
 from jaxboost.formats.portable import codes, is_own_code, link_error, listed_codes, split_features
-from jaxboost.trees.nodes import Nodes
-from jaxboost.trees.tree import Tree
+from jaxboost.model.model import Model
+from jaxboost.model.nodes import Nodes
+from jaxboost.model.tree import Tree
 
 _LARGEST = np.finfo(np.float32).max
 _NO_PARENT = 2**31 - 1

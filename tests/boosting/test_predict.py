@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxboost.boosting.model import Model
-from jaxboost.boosting.status import Status
 from jaxboost.kernels.cpu import compiler, forest
-from jaxboost.trees.tree import Tree
+from jaxboost.model.model import Model
+from jaxboost.model.status import Status
+from jaxboost.model.tree import Tree
 from tests.forests import columns_of, naive, random_model, random_rows
 
 NUMBERS, MIXED = columns_of(0, 0, 0), columns_of(0, 3, 0, 32, 300)

@@ -7,7 +7,7 @@ import pytest
 import jaxboost as jb
 from jaxboost.data.schema import Column
 from jaxboost.data.words import from_words
-from jaxboost.trees.levels import concatenate
+from jaxboost.model.assemble import concatenate
 from tests.common import squared, table
 
 rng = np.random.default_rng(0)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxboost.boosting.model import Model
 from jaxboost.data.schema import Column
-from jaxboost.trees.tree import Tree
+from jaxboost.model.model import Model
+from jaxboost.model.tree import Tree
 
 CUTS = (-math.inf, -1.5, -0.25, 0.0, 0.5, 1.0, math.inf)
 COLUMNS = (

@@ -9,10 +9,10 @@ import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from jaxboost.boosting.model import Model
 from jaxboost.explain import plot
 from jaxboost.losses import Loss
-from jaxboost.trees.tree import Tree
+from jaxboost.model.model import Model
+from jaxboost.model.tree import Tree
 
 NAME, LABEL = r"_$\nope{$ <b>", r"$\bad$"
 split = Tree.split

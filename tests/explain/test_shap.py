@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxboost.boosting.model import Model
 from jaxboost.explain import shap, shap_values
-from jaxboost.trees.tree import Tree
+from jaxboost.model.model import Model
+from jaxboost.model.tree import Tree
 from tests.explain.random_models import Leaf, random_model, random_rows
 
 

@@ -6,9 +6,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from jaxboost.boosting.model import Model
 from jaxboost.explain import importances, trees_table
-from jaxboost.trees.tree import Tree
+from jaxboost.model.model import Model
+from jaxboost.model.tree import Tree
 
 leaf, split = Tree.leaf, Tree.split
 

@@ -11,11 +11,11 @@ import pytest
 import treelite
 import xgboost
 
-from jaxboost.boosting.model import Model
 from jaxboost.data.schema import Column
 from jaxboost.explain import importances, shap_values
 from jaxboost.formats import export
-from jaxboost.trees.tree import Tree
+from jaxboost.model.model import Model
+from jaxboost.model.tree import Tree
 from tests.explain import random_models
 from tests.explain.random_models import random_rows
 

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from jaxboost.boosting.model import Model
 from jaxboost.data.schema import Column
 from jaxboost.formats import saved
 from jaxboost.formats.files import write_atomically
 from jaxboost.formats.saved import load, save
-from jaxboost.trees.tree import Tree
+from jaxboost.model.model import Model
+from jaxboost.model.tree import Tree
 from tests.forests import columns_of, random_model, random_rows
 
 COLUMNS = columns_of(0, 5, 0)

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxboost.boosting.model import Model
 from jaxboost.data.schema import Column
 from jaxboost.data.words import to_words
-from jaxboost.trees.nodes import nodes
-from jaxboost.trees.tree import Tree
+from jaxboost.model.model import Model
+from jaxboost.model.nodes import nodes
+from jaxboost.model.tree import Tree
 from tests.forests import columns_of, random_model, random_rows
 
 AGE = Tree.split("age", 14, Tree.split("sex", {"male"}, 2, 0.1), -1)

@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost.boosting.predict import leaf_indices, raw_scores
-from jaxboost.boosting.status import raise_for
 from jaxboost.data.schema import Schema, Summarized
 from jaxboost.losses.links import NAMES, apply_link
-from jaxboost.trees.build import stack
-from jaxboost.trees.nodes import Nodes, check_shapes, nodes
-from jaxboost.trees.tree import Tree
+from jaxboost.model.build import stack
+from jaxboost.model.nodes import Nodes, check_shapes, nodes
+from jaxboost.model.predict import leaf_indices, raw_scores
+from jaxboost.model.status import raise_for
+from jaxboost.model.tree import Tree
 
 RULES = ("newton", "secant", "gradient")
 
@@ -154,7 +154,7 @@ class Model:
     @functools.cached_property
     def _forest(self) -> Any:
         """The tables of the CPU predictor."""
-        from jaxboost.trees.pack import pack
+        from jaxboost.model.pack import pack
 
         # An array that was changed in place later would leave the tables stale, so the model takes frozen copies.
         object.__setattr__(self, "trees", jax.tree.map(_frozen, self.trees))

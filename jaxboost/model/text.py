@@ -5,8 +5,8 @@ import decimal
 import math
 
 from jaxboost.data.schema import Column, labels
-from jaxboost.trees.nodes import Nodes, nodes
-from jaxboost.trees.tree import Tree
+from jaxboost.model.nodes import Nodes, nodes
+from jaxboost.model.tree import Tree
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 

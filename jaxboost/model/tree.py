@@ -67,7 +67,7 @@ class Tree:
     @staticmethod
     def leaf(value: Any, cover: float = 1) -> "Tree":
         """A tree that is one leaf, whose value is a number or a vector with one entry for each output."""
-        from jaxboost.trees import build
+        from jaxboost.model import build
 
         return build.leaf(value, cover)
 
@@ -82,7 +82,7 @@ class Tree:
             right: Likewise.
             missing_left: The side of missing values, and of categories that the model has never heard of.
         """
-        from jaxboost.trees import build
+        from jaxboost.model import build
 
         return build.split(feature, threshold, left, right, missing_left)
 
@@ -108,7 +108,7 @@ class Tree:
 
     def __str__(self) -> str:
         """The rules of one tree whose arrays can be read, and otherwise a summary."""
-        from jaxboost.trees.rules import rules
+        from jaxboost.model.text import rules
 
         arrays = jax.tree.leaves(self)
         readable = all(isinstance(a, np.ndarray | jax.Array) and not isinstance(a, jax.core.Tracer) for a in arrays)

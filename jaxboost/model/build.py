@@ -14,9 +14,9 @@ from jaxboost.data.cells import canonical, is_null, kind_of
 from jaxboost.data.columns import in_order
 from jaxboost.data.schema import Column, Schema, labels, position
 from jaxboost.data.words import to_words
-from jaxboost.trees.levels import concatenate
-from jaxboost.trees.nodes import nodes, unpack_sets
-from jaxboost.trees.tree import Level, Tree
+from jaxboost.model.assemble import concatenate
+from jaxboost.model.nodes import nodes, unpack_sets
+from jaxboost.model.tree import Level, Tree
 
 
 def leaf(value: Any, cover: float = 1) -> Tree:

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxboost.kernels.cpu import gates
 from jaxboost.kernels.cpu.forest import STRIDE, TOP_LEVELS, Forest
-from jaxboost.trees.nodes import Nodes, unpack_sets
+from jaxboost.model.nodes import Nodes, unpack_sets
 
 _GROUP = 255  # thresholds in a lane
 _BITS = 7  # categorical splits in a lane; the eighth bit is the sign

@@ -11,10 +11,10 @@ from jaxboost.data.schema import Schema
 from jaxboost.data.words import floor_words, to_words
 from jaxboost.kernels.host import has_numba
 from jaxboost.kernels.xla import forest as xla
-from jaxboost.trees.tree import Tree
+from jaxboost.model.tree import Tree
 
 if TYPE_CHECKING:
-    from jaxboost.boosting.model import Model
+    from jaxboost.model.model import Model
 
 _CHUNK_CELLS = 2**20  # of the input, converted at a time by each thread
 _THREAD_WORK = 2**18  # rows times trees and columns that are worth starting a thread for

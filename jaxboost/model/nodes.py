@@ -10,7 +10,7 @@ import numpy as np
 from jaxboost.config import MAX_BINS, MAX_DEPTH, MAX_OUTPUTS
 from jaxboost.data.schema import Schema
 from jaxboost.data.words import from_words
-from jaxboost.trees.tree import Tree
+from jaxboost.model.tree import Tree
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""Trees and models as users hold them: building, reading and predicting."""
