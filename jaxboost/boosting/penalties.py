@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxboost.boosting.problem import AUTOMATIC, CHANNELS, Settings
 from jaxboost.boosting.rules import finite, ratio
-from jaxboost.kernels.dispatch import Moments
+from jaxboost.kernels.dispatch import GradientSums
 from jaxboost.trees import random_numbers
 from jaxboost.trees.split import Penalties
 
@@ -25,7 +25,7 @@ _LEAF_ROWS = 1.5, 32.0
 _CHANCE_ROWS = 4.0  # a leaf that was searched for fits this many rows' noise
 
 
-def least_curvature(first: Moments, now: Moments, bend: jax.Array) -> jax.Array:
+def least_curvature(first: GradientSums, now: GradientSums, bend: jax.Array) -> jax.Array:
     """(outputs,) the H that a leaf needs for rare events not to be chased. `first` is at the intercept.
 
     The noise at the intercept includes all signal, so it is only a ceiling. The noise now falls with overfitting, so
@@ -41,7 +41,7 @@ def l2_rows(noise: jax.Array) -> jax.Array:
     return _L2_ROWS[0] + _L2_ROWS[1] * noise
 
 
-def resolve(settings: Settings, moments: Moments, least: jax.Array, noise: jax.Array, row_cost: Any) -> Penalties:
+def resolve(settings: Settings, moments: GradientSums, least: jax.Array, noise: jax.Array, row_cost: Any) -> Penalties:
     """Each output's penalties, given `least_curvature`, the share of noise, and how many rows tell as much as one."""
     row, one = ratio(moments.h, moments.rows), jnp.ones_like(least)
     leaf_rows = jnp.minimum(_LEAF_ROWS[0] + _LEAF_ROWS[1] * noise * row_cost, moments.rows / 16)
@@ -54,12 +54,12 @@ def resolve(settings: Settings, moments: Moments, least: jax.Array, noise: jax.A
         min_weight=min_weight * (1 - rounding),
         per_leaf=settings.leaf_penalty * one,
         noise=finite(ratio(moments.squares, moments.h)),
-        emphasis=one,
+        output_weight=one,
     )
 
 
 def estimate_noise(
-    moments: Moments, G: jax.Array, H: jax.Array, fall: jax.Array, overfit: jax.Array, rate: jax.Array
+    moments: GradientSums, G: jax.Array, H: jax.Array, fall: jax.Array, overfit: jax.Array, rate: jax.Array
 ) -> dict[str, jax.Array]:
     """The shares of the first loss that are noise, and that are noise which trees have fitted all the same.
 
@@ -77,7 +77,7 @@ def estimate_noise(
 
 def balance(penalties: Penalties) -> Penalties:
     """Weigh each output's gain against its own noise, so that outputs on any scales all count."""
-    return penalties._replace(emphasis=ratio(penalties.noise.mean(), penalties.noise))
+    return penalties._replace(output_weight=ratio(penalties.noise.mean(), penalties.noise))
 
 
 def sketch(
@@ -101,6 +101,6 @@ def sketch(
         min_weight=mix(to_h, penalties.min_weight),
         per_leaf=penalties.per_leaf[:CHANNELS],
         noise=one,
-        emphasis=one * penalties.noise.mean(),
+        output_weight=one * penalties.noise.mean(),
     )
     return mix(sign * to_g, g), mix(to_h, h), mixed

@@ -16,7 +16,7 @@ from jaxboost.boosting import rules
 from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.problem import AUTOMATIC, Problem
 from jaxboost.boosting.start import State
-from jaxboost.kernels.dispatch import Moments
+from jaxboost.kernels.dispatch import GradientSums
 from jaxboost.losses.objective import Objective
 from jaxboost.trees import random_numbers
 from jaxboost.trees.split import Penalties
@@ -85,7 +85,7 @@ class Round:
             gradient=lambda: (rules.finite(objective.gradient(raw)), rules.weights(objective), unchanged),
         )
 
-    def penalties(self, moments: Moments) -> Penalties:
+    def penalties(self, moments: GradientSums) -> Penalties:
         settings, scales, noise = self.problem.settings, self.state.scales, self.state.memory["noise"]
         least = penalty.least_curvature(scales.moments, moments, scales.bend)
 

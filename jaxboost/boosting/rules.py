@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.kernels.dispatch import Kernels, Moments
+from jaxboost.kernels.dispatch import GradientSums, Kernels
 from jaxboost.losses.objective import Objective, entry
 
 _WINDOW = 1.1  # the change of g across the window, as a multiple of its size: about half the rows change sign
@@ -46,7 +46,7 @@ def exact(objective: Objective, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def survey(
-    kernels: Kernels, objective: Objective, raw: jax.Array, g: jax.Array, h: jax.Array, moments: Moments
+    kernels: Kernels, objective: Objective, raw: jax.Array, g: jax.Array, h: jax.Array, moments: GradientSums
 ) -> tuple[jax.Array, jax.Array]:
     """Whether Newton steps suit the loss here, and by what log-factor its curvature changes over a Newton length."""
     rows = kernels.total(jnp.sign(objective.weight))[0]
@@ -159,5 +159,5 @@ def secant(kernels: Kernels, objective: Objective, raw: jax.Array, window: jax.A
 
     g, h = objective.for_outputs(one_output)
     weight = weights(objective)
-    sums, sum_weight = kernels.moments(h, g), kernels.total(weight[0])
+    sums, sum_weight = kernels.gradient_sums(h, g), kernels.total(weight[0])
     return g, h + weight * (_FLOOR * ratio(jnp.maximum(sums.h, sums.size / window / 100), sum_weight))[:, None]

@@ -13,7 +13,7 @@ from jaxboost.boosting.leaves import implicit
 from jaxboost.boosting.problem import Examples, Problem
 from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.transforms import compiled, searching, with_derivatives
-from jaxboost.kernels.dispatch import Kernels, Moments
+from jaxboost.kernels.dispatch import GradientSums, Kernels
 from jaxboost.model.status import Status
 from jaxboost.trees import feature_reuse
 
@@ -31,7 +31,7 @@ class Scales(NamedTuple):
     """
 
     bend: jax.Array
-    moments: Moments
+    moments: GradientSums
     lopsidedness: jax.Array
     spread: jax.Array
     loss: jax.Array
@@ -135,19 +135,19 @@ def _examine(problem: Problem) -> tuple:
         constant, verdict = intercept.find(kernels, train)
     raw = intercept.scores(train, constant)
     g, h = rules.exact(objective := train.damped(train.objective), raw)
-    moments, spread = kernels.moments(h, g), intercept.target_scale(kernels, train)[1]
+    moments, spread = kernels.gradient_sums(h, g), intercept.target_scale(kernels, train)[1]
     suits_newton, change = rules.survey(kernels, objective, raw, g, h, moments)
     lopsided = rules.lopsidedness(kernels, objective, raw, spread)
     scales = Scales(_bend(moments, change), moments, lopsided, spread, 0 * spread)
     return constant, scales, change, suits_newton, _first_fault(problem, constant, verdict, moments)
 
 
-def _bend(moments: Moments, change: jax.Array) -> jax.Array:
+def _bend(moments: GradientSums, change: jax.Array) -> jax.Array:
     """From the change of curvature over a typical Newton step."""
     return change * rules.ratio(moments.h, moments.size)
 
 
-def _first_fault(problem: Problem, constant: jax.Array, verdict: Any, moments: Moments) -> tuple:
+def _first_fault(problem: Problem, constant: jax.Array, verdict: Any, moments: GradientSums) -> tuple:
     """`State.status` and `State.fault`, given the verdict of the search for the intercept."""
     kernels, train, valid = problem.plan.kernels, problem.train, problem.valid
     has_no_curvature = (moments.h.sum() == 0) & (moments.size.sum() > 0) & (problem.plan.method == "newton")
@@ -179,5 +179,5 @@ def _differentiable(problem: Problem, constant: jax.Array, scales: Scales, chang
     else:
         constant = problem.settings.intercept
     g, h = rules.exact(train.damped(train.objective), intercept.scores(train, constant))
-    moments = kernels.moments(h, g)
+    moments = kernels.gradient_sums(h, g)
     return constant, scales._replace(bend=_bend(moments, change), moments=moments)

@@ -18,8 +18,8 @@ from jaxboost.boosting.problem import AUTOMATIC, CHANNELS, Problem
 from jaxboost.boosting.round import FEATURES, ROUNDING, SKETCH, Round
 from jaxboost.boosting.start import State, mean_loss
 from jaxboost.boosting.transforms import searching, with_derivatives
-from jaxboost.kernels.dispatch import Kernels, Moments
-from jaxboost.kernels.ops import Stats
+from jaxboost.kernels.dispatch import GradientSums, Kernels
+from jaxboost.kernels.ops import GradientPairs
 from jaxboost.trees import feature_reuse, fixed_point, levels, random_numbers
 from jaxboost.trees.constraints import make_monotone
 from jaxboost.trees.grow import grow
@@ -74,7 +74,7 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     """The round on plain values: what was found, its results, the trees, the validation rows' leaves, the lessons."""
     now, plan = Round.of(problem, state), problem.plan
     g, h, window = now.derivatives()
-    moments = plan.kernels.moments(h, g)
+    moments = plan.kernels.gradient_sums(h, g)
     penalties = now.penalties(moments)
     splits, gain, leaf = _grow(now, g, h, moments, penalties) if leaf is None else (None, None, leaf)
 
@@ -110,7 +110,9 @@ def _search(problem: Problem, state: State, leaf: jax.Array | None) -> tuple:
     return found._replace(share=attempt.share[None]), results, grown, _route_valid(problem, splits), learned
 
 
-def _newton_fails(now: Round, moments: Moments, promised: jax.Array, too_long: jax.Array, rounding: Any) -> jax.Array:
+def _newton_fails(
+    now: Round, moments: GradientSums, promised: jax.Array, too_long: jax.Array, rounding: Any
+) -> jax.Array:
     """Whether rows pull without curvature, or the leaves that overshot had most of what the tree promised."""
     is_unmet = (moments.unmet > 4 * rules.unmet_share(now.objective) * moments.size).any()
     overshot = jnp.where(too_long, promised, 0).sum() > promised.sum() / 2 + rounding
@@ -126,7 +128,9 @@ def _differentiable(problem: Problem, state: State, found: Found) -> tuple[jax.A
     def newton() -> Found:
         g, h = rules.exact(now.damped, state.raw)
         G, H = leaves.all_sums(now.undamped(g), now.undamped(h))
-        return found._replace(values=now.newton_values(leaves, G, H, now.penalties(kernels.moments(h, g))), weights=H)
+        return found._replace(
+            values=now.newton_values(leaves, G, H, now.penalties(kernels.gradient_sums(h, g))), weights=H
+        )
 
     def searched() -> Found:
         return found._replace(values=now.with_search_derivatives(leaves, found.values, found.has_minimum))
@@ -145,7 +149,9 @@ def _offered(now: Round, found: Found) -> jax.Array:
     return _for_trees(lambda *tree: make_monotone(signs, *tree), *by_tree, found.splits).reshape(values.shape)
 
 
-def _grow(now: Round, g: jax.Array, h: jax.Array, moments: Moments, penalties: Penalties) -> tuple[Any, Any, jax.Array]:
+def _grow(
+    now: Round, g: jax.Array, h: jax.Array, moments: GradientSums, penalties: Penalties
+) -> tuple[Any, Any, jax.Array]:
     """The splits, gains and rows' leaves of the round's trees."""
     plan, settings, binned = now.problem.plan, now.problem.settings, now.problem.train.binned
     kernels, limits = plan.kernels, plan.limits
@@ -153,7 +159,7 @@ def _grow(now: Round, g: jax.Array, h: jax.Array, moments: Moments, penalties: P
         penalties = penalty.balance(penalties)
         if len(g) > CHANNELS:  # a mixture has no direction to keep monotone; `_offered` still enforces it
             g, h, penalties = penalty.sketch(now.key(SKETCH), g, h, moments.h, penalties)
-            moments = kernels.moments(h, g)
+            moments = kernels.gradient_sums(h, g)
             limits = dataclasses.replace(limits, constraints=dataclasses.replace(limits.constraints, signs=()))
     seed = now.key(ROUNDING).astype(np.int32) + kernels.row_index(g.shape[1])[0]
     shares = settings.colsample_bytree, settings.colsample_bylevel
@@ -167,11 +173,11 @@ def _grow(now: Round, g: jax.Array, h: jax.Array, moments: Moments, penalties: P
         sample = functools.partial(random_numbers.sample_features, key, len(binned.by_column), limits.depth, *shares)
         return kernels.skipping(shares[0] * shares[1] == 1, sample)
 
-    def one_tree(index: jax.Array, g: jax.Array, h: jax.Array, moments: Moments, penalties: Penalties) -> tuple:
+    def one_tree(index: jax.Array, g: jax.Array, h: jax.Array, moments: GradientSums, penalties: Penalties) -> tuple:
         usage = jnp.where(by_default, now.state.memory["usage"][index], 0)
         features = (sampled(index) * feature_reuse.preferences(usage, limits.depth)).astype(np.float32)
         units = fixed_point.unit_for(jnp.stack([moments.h, moments.size]))
-        (penalties, gain_unit), stats = penalties.in_units(*units), Stats(h, g, 1 / units, seed)
+        (penalties, gain_unit), stats = penalties.in_units(*units), GradientPairs(h, g, 1 / units, seed)
         splits, gain, leaf = kernels.on_platform(grow_here, binned, stats, penalties, features)
         return splits, gain * gain_unit, leaf
 

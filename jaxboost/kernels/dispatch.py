@@ -15,12 +15,12 @@ from jax import lax
 from jaxboost.kernels.cuda import check as cuda
 from jaxboost.kernels.cuda.growth import Cuda
 from jaxboost.kernels.layout import Binned, Layout
-from jaxboost.kernels.ops import Backend, Choice, Scoring, Siblings, Splits, Stats
+from jaxboost.kernels.ops import Backend, BestSplits, GradientPairs, Scoring, Siblings, Splits
 from jaxboost.kernels.xla.growth import Xla, add_exactly
 from jaxboost.kernels.xla.one_hot import OneHot
 
 
-class Moments(NamedTuple):
+class GradientSums(NamedTuple):
     """Sums over rows, each (channels,): of h, of |g|, of g², of |g| where h is 0, and of 1 where it is not."""
 
     h: jax.Array
@@ -84,7 +84,7 @@ class Kernels:
     def psum(self, sums: jax.Array) -> jax.Array:
         return sums if self.axis is None else lax.psum(sums, self.axis)
 
-    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
+    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
         """From the sums of all devices."""
         if self.axis is not None:
             sums, first_slot = self.psum(lax.dynamic_slice_in_dim(sums, first_slot, scoring.nodes)), np.int32(0)
@@ -100,9 +100,9 @@ class Kernels:
         terms = (self.backend.partial_sums(value.reshape(-1, value.shape[-1])) for value in values)
         return self._add_terms(*terms).reshape(len(values), *values[0].shape[:-1])
 
-    def moments(self, h: jax.Array, g: jax.Array) -> Moments:
+    def gradient_sums(self, h: jax.Array, g: jax.Array) -> GradientSums:
         """Of (channels, rows) h ≥ 0 and g, over all devices. Differentiable."""
-        return Moments(*self._add_terms(_moments(self, h, g)).reshape(-1, len(h)))
+        return GradientSums(*self._add_terms(_moments(self, h, g)).reshape(-1, len(h)))
 
     def _add_terms(self, *terms: jax.Array) -> jax.Array:
         """The flat sums over the last axes."""
@@ -148,10 +148,10 @@ def _leaf_sums_jvp(kernels: Kernels, leaves: int, primals: Any, tangents: Any) -
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _moments(kernels: Kernels, h: jax.Array, g: jax.Array) -> jax.Array:
-    return kernels.on_platform(lambda here, *args: here.backend.moments(*args), h, g)
+    return kernels.on_platform(lambda here, *args: here.backend.gradient_sums(*args), h, g)
 
 
-_moments.defjvp(lambda kernels, primals, tangents: jax.jvp(Xla().moments, primals, tangents))
+_moments.defjvp(lambda kernels, primals, tangents: jax.jvp(Xla().gradient_sums, primals, tangents))
 
 
 def _gpu_platform() -> str:
@@ -174,13 +174,15 @@ def _check_cpu() -> None:
     splits = Splits(one[0], pair, 0 * one, one, one > 0, pair[:, :0].astype(np.uint32))
     siblings = Siblings(one[0], pair, -one, 0 * one[0], layout.size > 0)
 
-    def left_sums(binned: Binned, g: jax.Array, splits: Splits, siblings: Siblings) -> jax.Array:
+    def build_histograms(binned: Binned, g: jax.Array, splits: Splits, siblings: Siblings) -> jax.Array:
         backend = load("cpu", "cpu")
-        rows, _ = backend.start(binned, Stats(0 * g, g, jnp.ones((2, 1), g.dtype), jnp.int32(1)), 2)
+        rows, _ = backend.start(binned, GradientPairs(0 * g, g, jnp.ones((2, 1), g.dtype), jnp.int32(1)), 2)
         rows = backend.split(binned, rows, splits)
-        return backend.left_sums(binned, rows, backend.empty_sums((2, 1, 2, layout.total_cells), g), siblings)
+        return backend.build_histograms(
+            binned, rows, backend.empty_histograms((2, 1, 2, layout.total_cells), g), siblings
+        )
 
-    found = np.asarray(jax.jit(left_sums)(binned, g, splits, siblings))[0, 0, 1, :24]
+    found = np.asarray(jax.jit(build_histograms)(binned, g, splits, siblings))[0, 0, 1, :24]
     left = (codes[:, None] > 0) & (codes[:, None] <= np.arange(1, 7)[:, None]) & (codes[0] <= 1)
     if not np.array_equal(found, (left * g).sum(-1).ravel()):
         raise RuntimeError("their sums differ from NumPy's.")

@@ -20,7 +20,7 @@ COARSE = 256  # values of fewer units than this are rounded at random, so that m
 GOLDEN = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio, whose multiples are spread most evenly
 
 
-class Stats(NamedTuple):
+class GradientPairs(NamedTuple):
     """What rows add to sums, and how it becomes fixed point. There may be no channels.
 
     Attributes:
@@ -76,7 +76,7 @@ class Siblings(NamedTuple):
 
 
 class Scoring(NamedTuple):
-    """How to judge candidates. A feature's *merit* is its weight times its best gain, less any handicap.
+    """How to judge candidates. A feature's *merit* is its weight times its best gain, less any cardinality_penalty.
 
     The formulas see one node and the (channels, 2) sums of one cell, or of all along a last axis. They may index
     their arguments, and use `+ - * / < > >= & abs`, `astype(float32)` and their array namespace's `where`.
@@ -89,7 +89,7 @@ class Scoring(NamedTuple):
         own: Likewise, with a first axis for the nodes.
         signs: A number for each feature, or none if all would be 0.
         weights: (nodes or 1, features) float32. A feature of weight 0 is not read.
-        handicap: float32, for each count of a categorical feature's keys that are not 0.
+        cardinality_penalty: float32, for each count of a categorical feature's keys that are not 0.
     """
 
     gain: Callable[..., Any]
@@ -98,14 +98,14 @@ class Scoring(NamedTuple):
     own: Any
     signs: tuple[int, ...]
     weights: jax.Array
-    handicap: jax.Array
+    cardinality_penalty: jax.Array
 
     @property
     def nodes(self) -> int:
         return len(jax.tree.leaves(self.own)[0])
 
 
-class Choice(NamedTuple):
+class BestSplits(NamedTuple):
     """The best split of each node, in the terms of `Splits`. Its gain is 0 if there is none.
 
     Attributes:
@@ -133,7 +133,7 @@ class Backend(Protocol):
     @property
     def loops_are_cheap(self) -> bool: ...
 
-    def start(self, binned: Binned, stats: Stats, leaves: int) -> tuple[Any, jax.Array]:
+    def start(self, binned: Binned, stats: GradientPairs, leaves: int) -> tuple[Any, jax.Array]:
         """All rows in leaf 0, with room for `leaves`; and their (channels, 2) sums."""
 
     def split(self, binned: Binned, rows: Any, splits: Splits) -> Any:
@@ -142,13 +142,13 @@ class Backend(Protocol):
     def leaf_of_row(self, rows: Any, leaves: jax.Array) -> jax.Array:
         """(rows,) int32, once `leaves` numbers are in use."""
 
-    def empty_sums(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
+    def empty_histograms(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
         """Room for sums, with any contents. It depends on `after`, so that XLA cannot hoist it and copy it back."""
 
-    def left_sums(self, binned: Binned, rows: Any, sums: jax.Array, siblings: Siblings) -> jax.Array:
+    def build_histograms(self, binned: Binned, rows: Any, sums: jax.Array, siblings: Siblings) -> jax.Array:
         """Write the siblings' sums to their slots. Cells that belong to no feature may hold anything."""
 
-    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
+    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
         """The candidate of the highest positive merit in each of `count` nodes, whose slots follow each other.
 
         Of equal features the first is taken. Where a feature's first best cell opens a run of equal gains, as empty
@@ -166,5 +166,5 @@ class Backend(Protocol):
     def partial_sums(self, values: jax.Array) -> jax.Array:
         """(columns, rows) -> (columns, terms) with the same totals, in as few terms as make `leaf_sums` quick."""
 
-    def moments(self, h: jax.Array, g: jax.Array) -> jax.Array:
+    def gradient_sums(self, h: jax.Array, g: jax.Array) -> jax.Array:
         """(5, channels, blocks) sums over each `BLOCK` rows: of h, |g|, g², |g| where h is 0, and 1 where it is not."""

@@ -29,7 +29,7 @@ def order(penalties: "Penalties", node: Any, sums: Any) -> list[tuple[Any, Any]]
         whole_h, whole_g = (part.astype(np.float32) for part in total[channel])
         pull = (product(whole_g / where(whole_h > 1, whole_h, 1), h) - g) / (h + (penalties.l2[channel] + 1))
         key = where(is_heavy & (abs(pull) < 1e30), pull, 0)
-        found.append((penalties.emphasis[channel] * key * key * h, key))
+        found.append((penalties.output_weight[channel] * key * key * h, key))
     return found
 
 
@@ -38,4 +38,4 @@ def chance_gain(penalties: "Penalties", placed: np.ndarray) -> jax.Array:
 
     Cutting k normal effects at 0 explains 2/π of their sum of squares, which is k times `noise`.
     """
-    return np.maximum(placed - 2, 0).astype(np.float32) * ((penalties.emphasis * penalties.noise).mean() / np.pi)
+    return np.maximum(placed - 2, 0).astype(np.float32) * ((penalties.output_weight * penalties.noise).mean() / np.pi)

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned
-from jaxboost.kernels.ops import Choice, Siblings, Splits, Stats
+from jaxboost.kernels.ops import BestSplits, GradientPairs, Siblings, Splits
 from jaxboost.trees import prune
 from jaxboost.trees.constraints import Constraints, allowed_features, child_bounds
 from jaxboost.trees.split import Penalties, can_split, missing_side, node_values, scoring
@@ -74,7 +74,7 @@ def grow(
     kernels: Kernels,
     limits: Limits,
     binned: Binned,
-    stats: Stats,
+    stats: GradientPairs,
     penalties: Penalties,
     preferences: jax.Array,
 ) -> tuple[Splits, jax.Array, jax.Array]:
@@ -91,7 +91,7 @@ def grow(
         first_slot, nodes = jnp.int32(depth % 2 * width), jax.tree.map(lambda x: x[:reach], state.nodes)
         pairs, parents = nodes.leaf.reshape(-1, 2), state.parent_slot[: reach // 2]
         siblings = Siblings((state.live + 1) // 2, pairs, parents, first_slot, in_tree)
-        sums = backend.left_sums(binned, state.rows, state.sums, siblings)
+        sums = backend.build_histograms(binned, state.rows, state.sums, siblings)
         preference = preferences[depth][None]
         if membership is not None:
             preference = jnp.where(allowed_features(membership, nodes.open_sets, nodes.last_feature), preference, 0)
@@ -117,7 +117,7 @@ def grow(
     return splits, gain, leaf
 
 
-def _root(kernels: Kernels, limits: Limits, binned: Binned, stats: Stats) -> Growth:
+def _root(kernels: Kernels, limits: Limits, binned: Binned, stats: GradientPairs) -> Growth:
     width, channels, (signs, sets) = limits.width, len(stats.h), dataclasses.astuple(limits.constraints)
     rows, total = kernels.backend.start(binned, stats, limits.grown_leaves)
     total = kernels.psum(total)
@@ -129,13 +129,13 @@ def _root(kernels: Kernels, limits: Limits, binned: Binned, stats: Stats) -> Gro
         open_sets=jnp.ones((width, len(sets)), bool) if sets else None,
         last_feature=jnp.full(width, -1, np.int32) if sets else None,
     )
-    sums = kernels.backend.empty_sums((2 * width, channels, 2, binned.layout.total_cells), total)
+    sums = kernels.backend.empty_histograms((2 * width, channels, 2, binned.layout.total_cells), total)
     best = jnp.zeros(limits.leaves - 1, np.float32) if limits.prunes else None
     return Growth(rows, sums, nodes, jnp.int32(1), jnp.full(width // 2, -1, np.int32), jnp.int32(1), best)
 
 
 def _split(
-    limits: Limits, penalties: Penalties, membership: Any, state: Growth, choice: Choice, first_slot: jax.Array
+    limits: Limits, penalties: Penalties, membership: Any, state: Growth, choice: BestSplits, first_slot: jax.Array
 ) -> tuple[Growth, tuple]:
     """Take the splits that gain, and make their sides the next level's nodes. Returns the splits, gains, priorities."""
     index, nodes, best = jnp.arange(limits.width, dtype=np.int32), state.nodes, state.best_priorities

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned
-from jaxboost.kernels.ops import Splits, Stats
+from jaxboost.kernels.ops import GradientPairs, Splits
 
 
 class Grown(NamedTuple):
@@ -60,6 +60,6 @@ def route(kernels: Kernels, leaves: int, binned: Binned, splits: Splits) -> jax.
     """The leaf of each of other rows than the tree grew on."""
     backend = kernels.backend
     nothing = jnp.zeros((0, binned.by_column.shape[1]), np.float32)
-    rows = backend.start(binned, Stats(nothing, nothing, nothing[:, :2].T, jnp.int32(0)), leaves)[0]
+    rows = backend.start(binned, GradientPairs(nothing, nothing, nothing[:, :2].T, jnp.int32(0)), leaves)[0]
     rows = lax.scan(lambda rows, level: (backend.split(binned, rows, level), None), rows, splits)[0]
     return backend.leaf_of_row(rows, 1 + splits.count.sum(dtype=np.int32))

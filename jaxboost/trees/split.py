@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost.kernels.layout import Layout
-from jaxboost.kernels.ops import Choice, Scoring
+from jaxboost.kernels.ops import BestSplits, Scoring
 from jaxboost.trees import categories
 from jaxboost.trees.formulas import clip, product, where
 
@@ -29,7 +29,7 @@ class Penalties(NamedTuple):
         min_weight: The least curvature of a child, on average over channels.
         per_leaf: γ, the same in every channel.
         noise: Σg²/Σh, twice the gain that an arbitrary split gets by chance.
-        emphasis: What each channel's gain is multiplied by.
+        output_weight: What each channel's gain is multiplied by.
     """
 
     l2: jax.Array
@@ -37,16 +37,16 @@ class Penalties(NamedTuple):
     min_weight: jax.Array
     per_leaf: jax.Array
     noise: jax.Array
-    emphasis: jax.Array
+    output_weight: jax.Array
 
     def in_units(self, h_unit: jax.Array, g_unit: jax.Array) -> tuple["Penalties", jax.Array]:
         """The same penalties for sums in fixed point, and the size of a gain of 1 in those terms."""
         worth = g_unit * (g_unit / h_unit)
-        unit = (self.emphasis * worth).max()
+        unit = (self.output_weight * worth).max()
         least = jnp.maximum(self.min_weight / h_unit, 0.5)  # a child is never empty
         scaled = self.l2 / h_unit, self.l1 / g_unit, least, self.per_leaf / unit, self.noise / worth
         return Penalties(
-            *(jnp.minimum(x, 1e30).astype(np.float32) for x in (*scaled, self.emphasis * worth / unit))
+            *(jnp.minimum(x, 1e30).astype(np.float32) for x in (*scaled, self.output_weight * worth / unit))
         ), unit
 
 
@@ -93,7 +93,7 @@ def gain(penalties: Penalties, node: tuple[Any, Any], sign: Any, left: Any) -> A
         # Two leaves pay λ on w where one did, and `_excess` leaves out α|w| for each.
         rounding = product(w * w, total[channel, 0].astype(np.float32)) * _ROUNDING
         own = product(l2, w * w) / 2 - product(l1, abs(w)) + rounding
-        gain += product(penalties.emphasis[channel], (falls[0] + falls[1]) - own)
+        gain += product(penalties.output_weight[channel], (falls[0] + falls[1]) - own)
         weights.append([product(H, 1 / penalties.min_weight[channel]) for H in sides[0]])
     conditions += [sum(side[1:], side[0]) >= len(total) for side in zip(*weights, strict=True)]
     return where(functools.reduce(operator.and_, conditions, gain > 0), gain, 0)
@@ -110,11 +110,11 @@ def scoring(
     layout: Layout, penalties: Penalties, totals: jax.Array, bounds: Any, signs: tuple[int, ...], preference: jax.Array
 ) -> Scoring:
     """For nodes of these totals and bounds, with features weighed by a (nodes or 1, features) preference."""
-    handicap = categories.chance_gain(penalties, np.arange(32 * layout.category_words + 2, dtype=np.int32))
-    return Scoring(gain, categories.order, penalties, (totals, bounds), signs, preference, handicap)
+    cardinality_penalty = categories.chance_gain(penalties, np.arange(32 * layout.category_words + 2, dtype=np.int32))
+    return Scoring(gain, categories.order, penalties, (totals, bounds), signs, preference, cardinality_penalty)
 
 
-def missing_side(choice: Choice, totals: jax.Array) -> jax.Array:
+def missing_side(choice: BestSplits, totals: jax.Array) -> jax.Array:
     """Where no training row was missing, later ones join the majority."""
     has_missing, left = (choice.known != totals).any((1, 2)), choice.left[:, 0, 0]
     return jnp.where(has_missing, choice.missing_left, left > totals[:, 0, 0] - left)

@@ -17,7 +17,7 @@ from jaxboost.kernels.cuda import check, growth
 from jaxboost.kernels.cuda.launch import MAX_GRID, TARGET
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned, Layout, row_shape
-from jaxboost.kernels.ops import Siblings, Stats
+from jaxboost.kernels.ops import GradientPairs, Siblings
 from tests import common
 from tests.kernels import simulator, test_growth
 from tests.kernels.lowering import custom_calls, lower_fit
@@ -72,8 +72,8 @@ def test_the_largest_shapes_can_be_launched(launches, rows, features, pairs, dty
 
     def level(binned, stats, sums, siblings, gain, values):
         backend = growth.Cuda()
-        state, _ = backend.start(binned, Stats(stats, stats, stats[:2, :8], np.int32(0)), 2 * pairs)
-        backend.left_sums(binned, state, sums, siblings)
+        state, _ = backend.start(binned, GradientPairs(stats, stats, stats[:2, :8], np.int32(0)), 2 * pairs)
+        backend.build_histograms(binned, state, sums, siblings)
         backend.best_cells(gain, binned.layout.start, binned.layout.cells)
         backend.leaf_sums([values], state.leaf, 2 * pairs)
 
@@ -106,7 +106,7 @@ def test_leaf_sums_and_moments_can_be_batched_and_differentiated(simulated):
     values, leaf = rng.integers(-9, 9, (3, 1, 256)).astype(np.float32), rng.integers(0, 2, 256, np.int32)
 
     def total(values):
-        return kernels.leaf_sums([values], leaf, 2)[0][0, 1] + kernels.moments(values**2, values).h[0]
+        return kernels.leaf_sums([values], leaf, 2)[0][0, 1] + kernels.gradient_sums(values**2, values).h[0]
 
     found, slopes = jax.jit(jax.vmap(jax.value_and_grad(total)))(values)
     np.testing.assert_array_equal(found, (values * leaf + values**2).sum((1, 2)))

@@ -11,7 +11,7 @@ from jaxboost.kernels.cpu import sparse
 from jaxboost.kernels.cpu.binning import code_rows
 from jaxboost.kernels.dispatch import load
 from jaxboost.kernels.layout import GROUP, Binned, Layout, row_shape
-from jaxboost.kernels.ops import Scoring, Siblings, Splits, Stats
+from jaxboost.kernels.ops import GradientPairs, Scoring, Siblings, Splits
 from jaxboost.trees import split
 
 
@@ -53,7 +53,7 @@ def bundled(binned):
 def whole_numbers(stats):
     """(channels, 2, rows) multiples of 256, which fixed point leaves as they are."""
     h, g = stats[:, 0].astype(np.float32), stats[:, 1].astype(np.float32)
-    return Stats(h, g, np.ones((2, len(h)), np.float32), np.int32(1))
+    return GradientPairs(h, g, np.ones((2, len(h)), np.float32), np.int32(1))
 
 
 def naive_sums(binned, stats, chosen):
@@ -111,11 +111,11 @@ def test_splits_and_sums_match_numpy(backend, rows, features, most, channels, fi
     @jax.jit
     def run(binned, stats, levels, wanted):
         state, _ = backend.start(binned, whole_numbers(stats), 4)
-        sums = backend.empty_sums((8, channels, 2, layout.total_cells), stats)
-        sums = backend.left_sums(binned, state, sums, Siblings(*map(jnp.int32, (1, [[0, 0]], [-1], 0)), wanted))
+        sums = backend.empty_histograms((8, channels, 2, layout.total_cells), stats)
+        sums = backend.build_histograms(binned, state, sums, Siblings(*map(jnp.int32, (1, [[0, 0]], [-1], 0)), wanted))
         for splits, parents, first in zip(levels, ([0, 0], [5, 4]), (4, 0), strict=True):
             state = backend.split(binned, state, splits)
-            sums = backend.left_sums(
+            sums = backend.build_histograms(
                 binned, state, sums, Siblings(splits.count, splits.leaves, jnp.int32(parents), jnp.int32(first), wanted)
             )
         return sums, backend.leaf_of_row(state, jnp.int32(4))
@@ -144,7 +144,7 @@ def test_fixed_point_rounds_large_values_to_the_nearest_and_small_ones_without_b
     rng, rows = np.random.default_rng(0), 9000
     h = np.stack([np.full(rows, 0.05), rng.uniform(100, 200, rows)]).astype(dtype)
     g = np.stack([rng.normal(size=rows), np.full(rows, -0.01)]).astype(dtype)
-    stats = Stats(h, g, np.array([[4, 8], [64, 0.5]], dtype), np.int32(2**31 - 99))
+    stats = GradientPairs(h, g, np.array([[4, 8], [64, 0.5]], dtype), np.int32(2**31 - 99))
     with jax.enable_x64(dtype == np.float64):
         found, plain = (jax.jit(lambda s, b=b: b.start(None, s, 2)[1])(stats) for b in (backend, load("xla", "cpu")))
     np.testing.assert_array_equal(found, plain)
@@ -171,7 +171,7 @@ def naive_choice(layout, sums, scoring, node):
         left, codes = own, np.where(code == 0, cell >= size, code <= cell % size + 1)
         if layout.categorical[f]:
             key = own[abs(own[:, 1]).max(1).argmax(), 1]
-            codes, cost = key[None] <= key[:, None], scoring.handicap[np.count_nonzero(key)]
+            codes, cost = key[None] <= key[:, None], scoring.cardinality_penalty[np.count_nonzero(key)]
             left = own @ codes.T
         gain = closeness(scoring.shared, scoring.own[node], scoring.signs[f], left)
         first = last = gain.argmax()
@@ -189,11 +189,14 @@ def test_best_splits_match_numpy(backend, most, channels):
     sums = rng.integers(-40, 40, (nodes + 2, channels, 2, layout.total_cells), np.int32)
     sums = (sums * (rng.random((nodes + 2, 1, 1, layout.total_cells)) < 0.6)).astype(np.int32)
     signs = tuple((rng.integers(-1, 2, 7) * ~np.array(layout.categorical)).tolist())
-    weights, handicap = rng.choice(np.float32([0, 0.5, 1]), (nodes, 7)), np.arange(most + 2, dtype=np.float32) // 40
+    weights, cardinality_penalty = (
+        rng.choice(np.float32([0, 0.5, 1]), (nodes, 7)),
+        np.arange(most + 2, dtype=np.float32) // 40,
+    )
     weights[3], weights[4], weights[5] = 0, layout.categorical, ~np.array(layout.categorical)
-    numbers = np.float32([30]), rng.integers(-30, 10, (nodes, 1), np.int32), signs, weights, handicap
+    numbers = np.float32([30]), rng.integers(-30, 10, (nodes, 1), np.int32), signs, weights, cardinality_penalty
     scoring = Scoring(closeness, by_gradient, *numbers)
-    on_device = scoring._replace(handicap=jnp.asarray(handicap))
+    on_device = scoring._replace(cardinality_penalty=jnp.asarray(cardinality_penalty))
     choice = jax.jit(lambda layout, sums: backend.best_splits(layout, sums, np.int32(2), np.int32(11), on_device))
     choice, kinds = jax.device_get(choice(layout, sums)), set()
     for node in range(11):

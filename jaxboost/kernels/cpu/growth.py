@@ -10,7 +10,7 @@ from jaxboost.kernels.cpu import histogram, partition, rounding, search, totals
 from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.partition import Rows
 from jaxboost.kernels.layout import Binned, Layout
-from jaxboost.kernels.ops import Choice, Scoring, Siblings, Splits, Stats
+from jaxboost.kernels.ops import BestSplits, GradientPairs, Scoring, Siblings, Splits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Cpu:
     threads: int
     loops_are_cheap = True
 
-    def start(self, binned: Binned, stats: Stats, leaves: int) -> tuple[Rows, jax.Array]:
+    def start(self, binned: Binned, stats: GradientPairs, leaves: int) -> tuple[Rows, jax.Array]:
         return rounding.start(self.threads, stats, leaves)
 
     def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
@@ -27,21 +27,21 @@ class Cpu:
     def leaf_of_row(self, rows: Rows, leaves: jax.Array) -> jax.Array:
         return partition.leaf_of_row(self.threads, rows, leaves)
 
-    def empty_sums(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
+    def empty_histograms(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
         # XLA fills even `jnp.empty` with zeros, which costs more than a deep tree's live nodes do.
         return Kernel(None).launch((1, 0, 0), jax.ShapeDtypeStruct(shape, "int32"), after)
 
-    def left_sums(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
-        return histogram.left_sums(self.threads, binned, rows, sums, siblings)
+    def build_histograms(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
+        return histogram.build_histograms(self.threads, binned, rows, sums, siblings)
 
-    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
+    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
         return search.best_splits(self.threads, layout, sums, first_slot, count, scoring)
 
     def partial_sums(self, values: jax.Array) -> jax.Array:
         return values
 
-    def moments(self, h: jax.Array, g: jax.Array) -> jax.Array:
-        return totals.moments(self.threads, h, g)
+    def gradient_sums(self, h: jax.Array, g: jax.Array) -> jax.Array:
+        return totals.gradient_sums(self.threads, h, g)
 
     def leaf_sums(self, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> jax.Array:
         return totals.leaf_sums(self.threads, values, leaf, leaves)

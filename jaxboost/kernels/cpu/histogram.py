@@ -1,4 +1,4 @@
-"""`left_sums` on CPU.
+"""`build_histograms` on CPU.
 
 A task sums one leaf's rows over one group of features. When that would leave threads idle, the tiles are cut into
 parts as well, whose tasks add to the same sums in a relay. One 64-bit add updates h (the low word, never negative,
@@ -34,7 +34,7 @@ _SUMS, _CODES, _ORDER, _BOUNDS, _STATS, _START, _SIZE, _CELLS, _NUMERIC, _BUNDLE
 _COUNT, _LEAVES, _PARENT, _FIRST, _WANTED = range(11, 16)
 
 
-def left_sums(threads: int, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
+def build_histograms(threads: int, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
     layout, dtype, result = binned.layout, binned.by_row.dtype, jax.ShapeDtypeStruct(sums.shape, np.int32)
     bundled = np.False_ if binned.bundled is None else binned.bundled
     cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells), bundled

@@ -9,13 +9,13 @@ from jaxboost.kernels.cpu.compiler import inner
 from jaxboost.kernels.cpu.ffi import atomic_add, flat, shape
 from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.partition import LANES, Rows
-from jaxboost.kernels.ops import COARSE, GOLDEN, Stats
+from jaxboost.kernels.ops import COARSE, GOLDEN, GradientPairs
 
 u64 = np.uint64
 _H, _G, _SCALE, _SEED, _TOTALS, _ORDER, _BOUNDS, _STATS = range(2, 10)  # the buffers of the call
 
 
-def start(threads: int, stats: Stats, leaves: int) -> tuple[Rows, jax.Array]:
+def start(threads: int, stats: GradientPairs, leaves: int) -> tuple[Rows, jax.Array]:
     channels, rows = stats.h.shape
     lanes = 1 if channels == 1 else LANES
     tiles = min(64, 1 << (rows // 8192).bit_length(), max(8 * threads, rows // 32768))

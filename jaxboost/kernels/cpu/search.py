@@ -15,16 +15,18 @@ from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.ordering import CELL, cumulate, sorted_cells
 from jaxboost.kernels.cpu.pool import JOB, NANOSECONDS, TASKS, emitted
 from jaxboost.kernels.layout import Layout
-from jaxboost.kernels.ops import Choice, Scoring
+from jaxboost.kernels.ops import BestSplits, Scoring
 
 u64 = np.uint64
 
 # The buffers of the call.
-_SUMS, _FIRST, _COUNT, _START, _SIZE, _CELLS, _NUMERIC, _SHARED, _OWN, _SIGNS, _WEIGHTS, _HANDICAP = range(1, 13)
+_SUMS, _FIRST, _COUNT, _START, _SIZE, _CELLS, _NUMERIC, _SHARED, _OWN, _SIGNS, _WEIGHTS, _CARDINALITY_PENALTY = range(
+    1, 13
+)
 _GAIN, _LEFT, _KNOWN, _FEATURE, _LAST_LEFT, _MISSING_LEFT, _CATEGORIES = range(13, 20)
 
 
-def best_splits(threads: int, layout: Layout, sums: jax.Array, first: Any, count: Any, scoring: Scoring) -> Choice:
+def best_splits(threads: int, layout: Layout, sums: jax.Array, first: Any, count: Any, scoring: Scoring) -> BestSplits:
     shared, own, nodes, channels = scoring.shared, scoring.own, scoring.nodes, sums.shape[1]
     leaves, structure = jax.tree.flatten(jax.eval_shape(lambda: (shared, jax.tree.map(lambda x: x[0], own))))
     order, key_type = (scoring.order, np.dtype(np.float32)) if layout.category_cells else (None, None)
@@ -38,9 +40,9 @@ def best_splits(threads: int, layout: Layout, sums: jax.Array, first: Any, count
     results = by_node(np.float32), sides, sides, index, index, by_node(bool), sets
     cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells)
     signs = np.array(scoring.signs or [0] * len(layout.categorical), np.float32)
-    numbers = _as_words(shared, 1), _as_words(own, nodes), signs, scoring.weights, scoring.handicap
+    numbers = _as_words(shared, 1), _as_words(own, nodes), signs, scoring.weights, scoring.cardinality_penalty
     kernel = Kernel(_search_node, key_type, _count_nodes, emitted=formulas)
-    return Choice(*kernel.launch(plan, results, sums, first, count, *cells, *numbers))
+    return BestSplits(*kernel.launch(plan, results, sums, first, count, *cells, *numbers))
 
 
 def _formulas(module: Any, gain: Any, order: Any, channels: int, structure: Any, leaves: tuple) -> list[Any]:
@@ -150,7 +152,7 @@ def _room(frame: int, node: int) -> tuple[Any, Any]:
 def _search_node(frame: int, job: int, node: int, key_type: Any) -> bool:
     """Without a type of keys there are no categories, and Numba leaves their code out."""
     start, cells = flat(frame, _START, np.int32), flat(frame, _CELLS, np.int32)
-    signs, handicap = flat(frame, _SIGNS, np.float32), flat(frame, _HANDICAP, np.float32)
+    signs, cardinality_penalty = flat(frame, _SIGNS, np.float32), flat(frame, _CARDINALITY_PENALTY, np.float32)
     weights = flat(frame, _WEIGHTS, np.float32)[node % shape(frame, _WEIGHTS)[0] * len(start) :]
     slot, (_, channels, _, total) = flat(frame, _FIRST, np.int32)[0] + node, shape(frame, _SUMS)
     sums = flat(frame, _SUMS, np.int32)[slot * channels * 2 * total : (slot + 1) * channels * 2 * total]
@@ -167,7 +169,7 @@ def _search_node(frame: int, job: int, node: int, key_type: Any) -> bool:
         else:
             entries = _order_categories(job, request, sums, total, low, high, work)
             best = evaluate(emitted(job, 0), request, work[2], len(work[1]), 0, len(entries))
-            cost = handicap[len(entries) - 1]
+            cost = cardinality_penalty[len(entries) - 1]
         merit = np.float32(weights[feature] * (np.int32(best).view(np.float32) - cost))
         if merit > top:
             winner, top = feature, merit

@@ -117,7 +117,7 @@ def _add_parts(frame: int, job: int, _: int, dtype: Any) -> bool:
     return True
 
 
-def moments(threads: int, h: jax.Array, g: jax.Array) -> jax.Array:
+def gradient_sums(threads: int, h: jax.Array, g: jax.Array) -> jax.Array:
     """One pass, where XLA would write each term out and read it back."""
     result = jax.ShapeDtypeStruct((5, len(h), h.shape[1] // BLOCK), h.dtype)
     return Kernel(_moments_of_part, h.dtype).launch((threads, 4 * threads, h.size // 2), result, h, g)

@@ -24,21 +24,21 @@ def _table(rng: np.random.Generator, sizes: list[int], dtype: type) -> Binned:
     return Binned(codes.T[None], codes, Layout.of(size, has_zero, (False, False, False, True), max(sizes)))
 
 
-def _left_sums(backend: Xla, binned: Binned, rows: Rows) -> jax.Array:
+def _build_histograms(backend: Xla, binned: Binned, rows: Rows) -> jax.Array:
     """Two parents, each summed as a root is, and then their children: the left is the smaller, and then the right."""
     layout, pairs = binned.layout, _LEAVES.reshape(2, 2)
     merged = rows._replace(leaf=jnp.where(rows.leaf < 2, pairs[0, 0], pairs[1, 0]))
     sums = jnp.zeros((8, 1, 2, layout.total_cells), np.int32)
     for state, parents, first in (merged, [-1, -1], 4), (rows, [4, 6], 0):
         siblings = Siblings(jnp.int32(2), jnp.int32(pairs), jnp.int32(parents), jnp.int32(first), layout.size > 0)
-        sums = backend.left_sums(binned, state, sums, siblings)
+        sums = backend.build_histograms(binned, state, sums, siblings)
     cell = jnp.arange(layout.total_cells)[:, None]
     is_used = ((cell >= layout.start[None]) & (cell < (layout.start + layout.cells)[None])).any(1)
     return jnp.where(is_used[None, None, None], sums[:4], 0)
 
 
 def _results(backend: Xla, tables: list[Binned], rows: Rows, gain: jax.Array) -> dict[str, Any]:
-    found = {f"sums of {binned.by_row.dtype} codes": _left_sums(backend, binned, rows) for binned in tables}
+    found = {f"sums of {binned.by_row.dtype} codes": _build_histograms(backend, binned, rows) for binned in tables}
     found["best gains"], found["best cells"] = backend.best_cells(gain, jnp.array([0, 9]), jnp.array([9, 247]))
     for dtype in "float32", "float64":
         values = rows.stats[:, 0].T.astype(dtype) / 8

@@ -30,7 +30,7 @@ _BLOCKS = 264  # of `accumulate` that an H100 runs at once
 class Cuda(Xla):
     loops_are_cheap: bool = False
 
-    def left_sums(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
+    def build_histograms(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
         """Only the rows of the smaller sibling are read."""
         layout, pair = binned.layout, jnp.arange(len(siblings.leaves), dtype=np.int32)
         sizes = jnp.where((pair < siblings.count)[:, None], _rows_in_leaves(rows)[siblings.leaves], 0)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxboost.kernels.layout import BLOCK, Binned, Layout
-from jaxboost.kernels.ops import COARSE, GOLDEN, Choice, Scoring, Siblings, Splits, Stats
+from jaxboost.kernels.ops import COARSE, GOLDEN, BestSplits, GradientPairs, Scoring, Siblings, Splits
 from jaxboost.kernels.xla.search import best_splits, owners
 
 
@@ -66,7 +66,7 @@ class Xla:
 
     loops_are_cheap: bool = True
 
-    def start(self, binned: Binned, stats: Stats, leaves: int) -> tuple[Rows, jax.Array]:
+    def start(self, binned: Binned, stats: GradientPairs, leaves: int) -> tuple[Rows, jax.Array]:
         row = jnp.arange(stats.h.shape[1], dtype=jnp.int32)
         bits = (stats.seed + row).astype(jnp.uint32) * GOLDEN
         noise = (bits >> 8).astype(jnp.int32).astype(stats.h.dtype) * 2.0**-24 - 0.5
@@ -83,7 +83,7 @@ class Xla:
     def leaf_of_row(self, rows: Rows, leaves: jax.Array) -> jax.Array:
         return rows.leaf
 
-    def empty_sums(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
+    def empty_histograms(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
         return jnp.zeros(shape, jnp.int32)
 
     def code_sums(self, binned: Binned, stats: jax.Array, slot: jax.Array, slots: int) -> jax.Array:
@@ -97,13 +97,13 @@ class Xla:
         sums = jnp.zeros((slots, binned.layout.total_cells + len(binned.by_column), *stats.shape[1:]), jnp.int32)
         return jnp.moveaxis(lax.scan(add_feature, sums, (binned.by_column, code_start(binned.layout)))[0], 1, -1)
 
-    def left_sums(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
+    def build_histograms(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
         slot = entry_of_leaf(rows, siblings.leaves[:, 0], siblings.count)[rows.leaf]
         built = cumulate(self.code_sums(binned, rows.stats, slot, len(siblings.leaves)), binned.layout)
         pairs = jnp.stack([built, sums[siblings.parent_slot] - built], 1)
         return lax.dynamic_update_slice_in_dim(sums, pairs.reshape(-1, *sums.shape[1:]), siblings.first_slot, 0)
 
-    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> Choice:
+    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
         choice = best_splits(self, layout, lax.dynamic_slice_in_dim(sums, first_slot, scoring.nodes), scoring)
         return lax.optimization_barrier(choice)  # or XLA reads `sums` late, and must copy them for the next level
 
@@ -111,7 +111,7 @@ class Xla:
         """Floats are added within blocks, which shards never cut."""
         return values if values.shape[1] % BLOCK else values.reshape(len(values), -1, BLOCK).sum(-1)
 
-    def moments(self, h: jax.Array, g: jax.Array) -> jax.Array:
+    def gradient_sums(self, h: jax.Array, g: jax.Array) -> jax.Array:
         terms = h, abs(g), g * g, jnp.where(h > 0, 0, abs(g)), (h > 0).astype(h.dtype)
         return jnp.stack([self.partial_sums(term) for term in terms])
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxboost.kernels.layout import Layout
-from jaxboost.kernels.ops import Choice, Scoring
+from jaxboost.kernels.ops import BestSplits, Scoring
 
 if TYPE_CHECKING:
     from jaxboost.kernels.xla.growth import Xla
@@ -24,7 +24,7 @@ def owners(total: int, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, j
     return jnp.where(cell - first < cells[jnp.minimum(feature, none - 1)], feature, none), cell - first
 
 
-def best_splits(backend: "Xla", layout: Layout, sums: jax.Array, scoring: Scoring) -> Choice:
+def best_splits(backend: "Xla", layout: Layout, sums: jax.Array, scoring: Scoring) -> BestSplits:
     """`sums` has a slot for each node."""
     score = jax.vmap(functools.partial(scoring.gain, scoring.shared), (0, None, 0))
     is_category, nodes = np.array(layout.categorical), jnp.arange(len(sums))
@@ -41,7 +41,7 @@ def best_splits(backend: "Xla", layout: Layout, sums: jax.Array, scoring: Scorin
         keys = _keys(backend, scoring, sums[..., border:], ranges)
         ordered, placed = backend.ordered_sums(sums[..., border:], keys, *ranges)
         best, cell = backend.best_cells(score(scoring.own, no_sign, ordered), *ranges)
-        found.append((best - scoring.handicap[placed], best, cell + border))
+        found.append((best - scoring.cardinality_penalty[placed], best, cell + border))
     merit, gain, cell = (jnp.concatenate(part, 1) for part in zip(*found, strict=True))
     if numeric.size and categorical.size:
         merit, gain, cell = (x[:, np.argsort(np.r_[numeric, categorical])] for x in (merit, gain, cell))
@@ -62,7 +62,7 @@ def best_splits(backend: "Xla", layout: Layout, sums: jax.Array, scoring: Scorin
         left = jnp.where(chosen[:, None, None], ordered[nodes, ..., cell - border], left)
         known = jnp.where(chosen[:, None, None], 0, known)
         last_left, missing_left = jnp.where(chosen, -1, last_left), jnp.where(chosen, members[:, 0], missing_left)
-    return Choice(gain, left, known, feature, last_left, missing_left, sets)
+    return BestSplits(gain, left, known, feature, last_left, missing_left, sets)
 
 
 def _keys(backend: "Xla", scoring: Scoring, sums: jax.Array, ranges: Any) -> jax.Array:
