@@ -179,7 +179,7 @@ def _check_cpu() -> None:
         rows, _ = backend.start(binned, GradientPairs(0 * g, g, jnp.ones((2, 1), g.dtype), jnp.int32(1)), 2)
         rows = backend.split(binned, rows, splits)
         return backend.build_histograms(
-            binned, rows, backend.empty_histograms((2, 1, 2, layout.total_cells), g), siblings
+            binned, rows, backend.empty(jax.ShapeDtypeStruct((2, 1, 2, layout.total_cells), np.int32), g), siblings
         )
 
     found = np.asarray(jax.jit(build_histograms)(binned, g, splits, siblings))[0, 0, 1, :24]

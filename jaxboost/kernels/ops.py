@@ -87,7 +87,7 @@ class Scoring(NamedTuple):
             goes by the channel of its widest spread, and its candidates send left all cells up to some key.
         shared: A pytree of float32 or int32 arrays.
         own: Likewise, with a first axis for the nodes.
-        signs: A number for each feature, or none if all would be 0.
+        signs: (features,) float32, a number that the gain is given for each feature; None if all would be 0.
         weights: (nodes or 1, features) float32. A feature of weight 0 is not read.
         cardinality_penalty: float32, for each count of a categorical feature's keys that are not 0.
     """
@@ -96,7 +96,7 @@ class Scoring(NamedTuple):
     order: Callable[..., Sequence[tuple[Any, Any]]]
     shared: Any
     own: Any
-    signs: tuple[int, ...]
+    signs: jax.Array | None
     weights: jax.Array
     cardinality_penalty: jax.Array
 
@@ -142,8 +142,8 @@ class Backend(Protocol):
     def leaf_of_row(self, rows: Any, leaves: jax.Array) -> jax.Array:
         """(rows,) int32, once `leaves` numbers are in use."""
 
-    def empty_histograms(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
-        """Room for sums, with any contents. It depends on `after`, so that XLA cannot hoist it and copy it back."""
+    def empty(self, like: jax.ShapeDtypeStruct, after: jax.Array) -> jax.Array:
+        """An array with any contents. It depends on `after`, so that XLA cannot hoist it and copy it back."""
 
     def build_histograms(self, binned: Binned, rows: Any, sums: jax.Array, siblings: Siblings) -> jax.Array:
         """Write the siblings' sums to their slots. Cells that belong to no feature may hold anything."""
@@ -162,6 +162,12 @@ class Backend(Protocol):
         They are accurate enough that the first does not depend on the order of rows, but for a rare last bit.
         A value that is not finite spoils its own leaf only.
         """
+
+    def targets_in(self, program: str) -> object:
+        """What `register` needs in another process to run a program, given as StableHLO. It can be pickled."""
+
+    def register(self, targets: object) -> None:
+        """Make the kernels that `targets_in` found known to XLA, without tracing anything."""
 
     def partial_sums(self, values: jax.Array) -> jax.Array:
         """(columns, rows) -> (columns, terms) with the same totals, in as few terms as make `leaf_sums` quick."""

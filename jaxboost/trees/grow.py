@@ -129,7 +129,9 @@ def _root(kernels: Kernels, limits: Limits, binned: Binned, stats: GradientPairs
         open_sets=jnp.ones((width, len(sets)), bool) if sets else None,
         last_feature=jnp.full(width, -1, np.int32) if sets else None,
     )
-    sums = kernels.backend.empty_histograms((2 * width, channels, 2, binned.layout.total_cells), total)
+    sums = kernels.backend.empty(
+        jax.ShapeDtypeStruct((2 * width, channels, 2, binned.layout.total_cells), np.int32), total
+    )
     best = jnp.zeros(limits.leaves - 1, np.float32) if limits.prunes else None
     return Growth(rows, sums, nodes, jnp.int32(1), jnp.full(width // 2, -1, np.int32), jnp.int32(1), best)
 

@@ -111,7 +111,15 @@ def scoring(
 ) -> Scoring:
     """For nodes of these totals and bounds, with features weighed by a (nodes or 1, features) preference."""
     cardinality_penalty = categories.chance_gain(penalties, np.arange(32 * layout.category_words + 2, dtype=np.int32))
-    return Scoring(gain, categories.order, penalties, (totals, bounds), signs, preference, cardinality_penalty)
+    return Scoring(
+        gain,
+        categories.order,
+        penalties,
+        (totals, bounds),
+        jnp.float32(signs) if signs else None,
+        preference,
+        cardinality_penalty,
+    )
 
 
 def missing_side(choice: BestSplits, totals: jax.Array) -> jax.Array:

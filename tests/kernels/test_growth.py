@@ -111,7 +111,7 @@ def test_splits_and_sums_match_numpy(backend, rows, features, most, channels, fi
     @jax.jit
     def run(binned, stats, levels, wanted):
         state, _ = backend.start(binned, whole_numbers(stats), 4)
-        sums = backend.empty_histograms((8, channels, 2, layout.total_cells), stats)
+        sums = backend.empty(jax.ShapeDtypeStruct((8, channels, 2, layout.total_cells), np.int32), stats)
         sums = backend.build_histograms(binned, state, sums, Siblings(*map(jnp.int32, (1, [[0, 0]], [-1], 0)), wanted))
         for splits, parents, first in zip(levels, ([0, 0], [5, 4]), (4, 0), strict=True):
             state = backend.split(binned, state, splits)
@@ -188,7 +188,7 @@ def test_best_splits_match_numpy(backend, most, channels):
     layout = random_table(rng, 1, 7, most).layout
     sums = rng.integers(-40, 40, (nodes + 2, channels, 2, layout.total_cells), np.int32)
     sums = (sums * (rng.random((nodes + 2, 1, 1, layout.total_cells)) < 0.6)).astype(np.int32)
-    signs = tuple((rng.integers(-1, 2, 7) * ~np.array(layout.categorical)).tolist())
+    signs = np.float32(rng.integers(-1, 2, 7) * ~np.array(layout.categorical))
     weights, cardinality_penalty = (
         rng.choice(np.float32([0, 0.5, 1]), (nodes, 7)),
         np.arange(most + 2, dtype=np.float32) // 40,

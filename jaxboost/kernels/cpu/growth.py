@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxboost.kernels.cpu import histogram, partition, rounding, search, totals
+from jaxboost.kernels.cpu import histogram, launch, partition, rounding, search, totals
 from jaxboost.kernels.cpu.launch import Kernel
 from jaxboost.kernels.cpu.partition import Rows
 from jaxboost.kernels.layout import Binned, Layout
@@ -27,15 +27,22 @@ class Cpu:
     def leaf_of_row(self, rows: Rows, leaves: jax.Array) -> jax.Array:
         return partition.leaf_of_row(self.threads, rows, leaves)
 
-    def empty_histograms(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
+    def empty(self, like: jax.ShapeDtypeStruct, after: jax.Array) -> jax.Array:
         # XLA fills even `jnp.empty` with zeros, which costs more than a deep tree's live nodes do.
-        return Kernel(None).launch((1, 0, 0), jax.ShapeDtypeStruct(shape, "int32"), after)
+        return Kernel(None).launch((1, 0, 0), like, after)
 
     def build_histograms(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
         return histogram.build_histograms(self.threads, binned, rows, sums, siblings)
 
     def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
         return search.best_splits(self.threads, layout, sums, first_slot, count, scoring)
+
+    def targets_in(self, program: str) -> list[Kernel]:
+        return launch.kernels_in(program)
+
+    def register(self, targets: Any) -> None:
+        for kernel in targets:
+            kernel.register()
 
     def partial_sums(self, values: jax.Array) -> jax.Array:
         return values

@@ -17,6 +17,7 @@ from jaxboost.kernels.cpu.compiler import c_function
 from jaxboost.kernels.cpu.emit import with_table
 
 _registered: dict[str, Any] = {}  # what keeps each target's code alive
+_kernels: dict[str, "Kernel"] = {}  # by the name of their target
 _registering = threading.Lock()
 
 
@@ -34,16 +35,26 @@ class Kernel(NamedTuple):
     after: Callable | None = None
     emitted: tuple = ()
 
+    def register(self) -> str:
+        """Compile or load the kernel, and return the name that XLA knows it by."""
+        with _registering:
+            return _target(self)
+
     def launch(self, plan: tuple[int, int, int], results: Any, *operands: Any, aliases: Any = ()) -> Any:
         """`plan` is the threads, the tasks and about the nanoseconds of all work.
 
         `aliases` lists the operands whose memory the first results take over.
         """
-        with _registering:
-            name = _target(self)
+        name = self.register()
         shared = {operand + 1: result for result, operand in enumerate(aliases)}
         call = jax.ffi.ffi_call(name, results, input_output_aliases=shared, vmap_method="sequential")
         return call(np.minimum(plan, 2**31 - 1).astype(np.int32), *operands)
+
+
+def kernels_in(program: str) -> list[Kernel]:
+    """The kernels that a program calls, given as StableHLO."""
+    with _registering:
+        return [kernel for name, kernel in _kernels.items() if name in program]
 
 
 @functools.cache
@@ -68,4 +79,5 @@ def _target(kernel: Kernel) -> str:
         table = [_address(pool.worker, word), *steps, *functions]
         _registered[name], entry = with_table(module, _address(pool.handler, word, word), table)
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(entry), platform="cpu")
+        _kernels[name] = kernel
     return name

@@ -39,7 +39,7 @@ def best_splits(threads: int, layout: Layout, sums: jax.Array, first: Any, count
     sides, index, sets = by_node(np.int32, channels, 2), by_node(np.int32), by_node(np.uint32, layout.category_words)
     results = by_node(np.float32), sides, sides, index, index, by_node(bool), sets
     cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells)
-    signs = np.array(scoring.signs or [0] * len(layout.categorical), np.float32)
+    signs = np.zeros(len(layout.categorical), np.float32) if scoring.signs is None else scoring.signs
     numbers = _as_words(shared, 1), _as_words(own, nodes), signs, scoring.weights, scoring.cardinality_penalty
     kernel = Kernel(_search_node, key_type, _count_nodes, emitted=formulas)
     return BestSplits(*kernel.launch(plan, results, sums, first, count, *cells, *numbers))

@@ -83,8 +83,8 @@ class Xla:
     def leaf_of_row(self, rows: Rows, leaves: jax.Array) -> jax.Array:
         return rows.leaf
 
-    def empty_histograms(self, shape: tuple[int, ...], after: jax.Array) -> jax.Array:
-        return jnp.zeros(shape, jnp.int32)
+    def empty(self, like: jax.ShapeDtypeStruct, after: jax.Array) -> jax.Array:
+        return jnp.zeros(like.shape, like.dtype)
 
     def code_sums(self, binned: Binned, stats: jax.Array, slot: jax.Array, slots: int) -> jax.Array:
         """(slots, channels, 2, cells + features) sums of single codes, as `cumulate` takes them. Slot -1 is skipped."""
@@ -106,6 +106,12 @@ class Xla:
     def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
         choice = best_splits(self, layout, lax.dynamic_slice_in_dim(sums, first_slot, scoring.nodes), scoring)
         return lax.optimization_barrier(choice)  # or XLA reads `sums` late, and must copy them for the next level
+
+    def targets_in(self, program: str) -> None:
+        """A program holds all its own code."""
+
+    def register(self, targets: object) -> None:
+        """There is nothing to register."""
 
     def partial_sums(self, values: jax.Array) -> jax.Array:
         """Floats are added within blocks, which shards never cut."""

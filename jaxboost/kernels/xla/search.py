@@ -32,8 +32,8 @@ def best_splits(backend: "Xla", layout: Layout, sums: jax.Array, scoring: Scorin
     found, no_sign = [], jnp.float32(0)
     if numeric.size:
         ranges, sign = (layout.start[numeric], layout.cells[numeric]), no_sign
-        if scoring.signs:
-            sign = jnp.array([*np.array(scoring.signs)[numeric], 0], np.float32)[owners(border, *ranges)[0]]
+        if scoring.signs is not None:
+            sign = jnp.pad(scoring.signs[numeric], (0, 1))[owners(border, *ranges)[0]]
         best, cell = backend.best_cells(score(scoring.own, sign, sums[..., :border]), *ranges)
         found.append((best, best, cell))
     if categorical.size:
