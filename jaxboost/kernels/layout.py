@@ -11,24 +11,44 @@ All numeric cells come before all categorical ones.
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
+Array = jax.Array | np.ndarray
+
+WORD_BITS = 32  # a set of categories is a bit for each, in uint32 words
 GROUP = 32  # features whose codes are adjacent in `Binned.by_row`
 BLOCK = 256  # rows are padded to a multiple of this
+
+_LEAST_WIDTH = 4  # of `Binned.by_row`: kernels read four codes as one word
+# The parts of a histogram are padded to multiples of these, so that similar tables share one compiled program.
+_NUMERIC_CELLS_STEP = 1024
+_CATEGORY_CELLS_STEP = 128
 
 
 def padded(size: int, smallest: int = BLOCK, steps: int = 8) -> int:
     """The next of a few sizes, `steps` to a doubling, so that similar inputs share one compiled program."""
-    step = max(smallest, (1 << max(size - 1, 1).bit_length()) // (2 * steps))
-    return max(1, -(-size // step)) * step
+    step = max(smallest, _next_power_of_two(max(size, 2)) // (2 * steps))
+    return max(1, math.ceil(size / step)) * step
+
+
+def _padded_unless_zero(size: int, smallest: int, steps: int) -> int:
+    return padded(size, smallest, steps) if size else 0
+
+
+def _next_power_of_two(size: int) -> int:
+    """The least one that is at least `size`."""
+    return 1 << (size - 1).bit_length()
 
 
 def row_shape(features: int) -> tuple[int, int]:
     """The groups and the width of `Binned.by_row`. The width is a power of two, so no row straddles cache lines."""
-    return -(-features // GROUP), min(GROUP, max(4, 1 << (features - 1).bit_length()))
+    groups = math.ceil(features / GROUP)
+    width = min(GROUP, max(_LEAST_WIDTH, _next_power_of_two(features)))
+    return groups, width
 
 
 @jax.tree_util.register_dataclass
@@ -55,30 +75,47 @@ class Layout:
     category_words: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, size: Any, has_missing: Any, categorical: tuple[bool, ...], max_size: int) -> "Layout":
+    def of(cls, size: Array, has_missing: Array, categorical: tuple[bool, ...], max_size: int) -> "Layout":
         """Lay out features of the given sizes. Traced sizes get room for `max_size` bins and missing values each."""
         xp = size.__array_namespace__()
         is_category = np.array(categorical)
 
-        def cells_of(size: Any, has_missing: Any) -> tuple[Any, Any]:
-            return size * (1 + has_missing) * ~is_category, (size + 1) * is_category
+        # The padded lengths are static, so they come from sizes that can be read.
+        if isinstance(size, jax.core.Tracer):
+            most_size = np.full(len(categorical), max_size)
+            may_have_missing = np.ones(len(categorical), bool)
+        else:
+            most_size = np.asarray(size)
+            may_have_missing = np.asarray(has_missing)
+        most_cells = _cell_counts(most_size, may_have_missing, is_category)
+        numeric_cells = _padded_unless_zero(int(most_cells[~is_category].sum()), _NUMERIC_CELLS_STEP, steps=4)
+        category_cells = _padded_unless_zero(int(most_cells[is_category].sum()), _CATEGORY_CELLS_STEP, steps=4)
+        most_categories = int(most_size[is_category].max(initial=0))
+        category_words = _padded_unless_zero(math.ceil(most_categories / WORD_BITS), smallest=1, steps=2)
 
-        known: tuple = (np.full(len(categorical), max_size), True)
-        if not isinstance(size, jax.core.Tracer):
-            known = (np.asarray(size), np.asarray(has_missing))
-        numeric_room, category_room = (int(cells.sum()) for cells in cells_of(*known))
-        numeric_room = numeric_room and padded(numeric_room, 1024, 4)
-        category_room = category_room and padded(category_room, 128, 4)
-        most_categories = int((known[0] * is_category).max())
-        words = most_categories and padded(-(-most_categories // 32), 1, 2)
-        numeric, category = cells_of(size, has_missing)
-        end = xp.where(is_category, numeric_room + xp.cumsum(category), xp.cumsum(numeric))
-        start, size, cells = (a.astype(np.int32) for a in (end - numeric - category, size, numeric + category))
-        return cls(start, size, cells, categorical, numeric_room, category_room, words)
+        cells = _cell_counts(size, has_missing, is_category)
+        numeric_end = xp.cumsum(xp.where(is_category, 0, cells))
+        category_end = numeric_cells + xp.cumsum(xp.where(is_category, cells, 0))
+        start = xp.where(is_category, category_end, numeric_end) - cells
+        return cls(
+            start=start.astype(np.int32),
+            size=size.astype(np.int32),
+            cells=cells.astype(np.int32),
+            categorical=categorical,
+            numeric_cells=numeric_cells,
+            category_cells=category_cells,
+            category_words=category_words,
+        )
 
     @property
     def total_cells(self) -> int:
         return self.numeric_cells + self.category_cells
+
+
+def _cell_counts(size: Array, has_missing: Array, is_category: np.ndarray) -> Array:
+    xp = size.__array_namespace__()
+    numeric = xp.where(has_missing, 2 * size, size)
+    return xp.where(is_category, size + 1, numeric)
 
 
 @jax.tree_util.register_dataclass

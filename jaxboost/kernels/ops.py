@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxboost.kernels.layout import Binned, Layout
 
 COARSE = 256  # values of fewer units than this are rounded at random, so that many small ones still add up
-GOLDEN = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio, whose multiples are spread most evenly
+GOLDEN = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio, whose multiples lie most evenly
 
 
 class GradientPairs(NamedTuple):
@@ -76,15 +77,16 @@ class Siblings(NamedTuple):
 
 
 class Scoring(NamedTuple):
-    """How to judge candidates. A feature's *merit* is its weight times its best gain, less any cardinality_penalty.
+    """How to judge candidates. A feature's *score* is its weight times its best gain less any cardinality penalty.
 
     The formulas see one node and the (channels, 2) sums of one cell, or of all along a last axis. They may index
     their arguments, and use `+ - * / < > >= & abs`, `astype(float32)` and their array namespace's `where`.
 
     Attributes:
         gain: `(shared, own, sign, left sums) -> gain ≥ 0`.
-        order: `(shared, own, one category's sums) -> (spread ≥ 0, finite key)` for each channel. A categorical feature
-            goes by the channel of its widest spread, and its candidates send left all cells up to some key.
+        order: `(shared, own, one category's sums) -> (contrast ≥ 0, finite key)` for each channel. The contrast says
+            how far the category stands out. A categorical feature goes by the channel of its highest contrast, and its
+            candidates send left all cells up to some key.
         shared: A pytree of float32 or int32 arrays.
         own: Likewise, with a first axis for the nodes.
         signs: (features,) float32, a number that the gain is given for each feature; None if all would be 0.
@@ -148,8 +150,10 @@ class Backend(Protocol):
     def build_histograms(self, binned: Binned, rows: Any, sums: jax.Array, siblings: Siblings) -> jax.Array:
         """Write the siblings' sums to their slots. Cells that belong to no feature may hold anything."""
 
-    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
-        """The candidate of the highest positive merit in each of `count` nodes, whose slots follow each other.
+    def best_splits(
+        self, layout: Layout, sums: jax.Array, first_slot: ArrayLike, count: ArrayLike, scoring: Scoring
+    ) -> BestSplits:
+        """The candidate of the highest positive score in each of `count` nodes, whose slots follow each other.
 
         Of equal features the first is taken. Where a feature's first best cell opens a run of equal gains, as empty
         bins give, the middle of the run is taken. The choices of further nodes may be anything, but the first node's

@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Sequence
 from importlib import resources
-from typing import Any
 
 import jax
 import numpy as np
 
+from jaxboost.kernels.layout import Array
+
 TARGET = "__gpu$xla.gpu.ptx"  # internal to XLA, which is one reason why "auto" checks the kernels
 MAX_GRID = 65535  # blocks along y or z
+WORD_BYTES = 4  # kernels count memory in int32 words
 
 
 @functools.cache
@@ -24,25 +26,35 @@ def launch(
     threads: int,
     shared_words: int,
     dims: Sequence[int],
-    *operands: Any,
-    update: Any = None,
+    *operands: Array,
+    update: jax.Array | None = None,
     results: Sequence[jax.ShapeDtypeStruct] = (),
 ) -> Sequence[jax.Array]:
     """Run a kernel of `source.py` on pointers to `dims`, the operands, `update` twice, and the results.
 
     Returns `update` as the kernel left it, if there is one, and then the results, which start with any contents.
     """
-    operands = (np.array(dims, np.int64).view(np.int32), *operands)
+    dims_words = np.array(dims, np.int64).view(np.int32)  # JAX may not have int64
+    operands = (dims_words, *operands)
     aliases = {}
     if update is not None:
         aliases = {len(operands): 0}
-        operands, results = (*operands, update), (jax.ShapeDtypeStruct(update.shape, update.dtype), *results)
-    keys = "grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "shared_mem_bytes"
-    sizes = zip(keys, (*grid, threads, 1, 1, 4 * shared_words), strict=True)
+        operands = (*operands, update)
+        results = (jax.ShapeDtypeStruct(update.shape, update.dtype), *results)
+    sizes = {
+        "grid_x": grid[0],
+        "grid_y": grid[1],
+        "grid_z": grid[2],
+        "block_x": threads,
+        "block_y": 1,
+        "block_z": 1,
+        "shared_mem_bytes": WORD_BYTES * shared_words,
+    }
+    output_indices = list(range(len(operands), len(operands) + len(results)))
     config = (
         f'{{name = "jaxboost_{name}", kernel_type = "ptx", kernel_data = "{_quoted(name)}", '
-        + "".join(f"{key} = {size} : i32, " for key, size in sizes)
-        + f"output_indices = {list(range(len(operands), len(operands) + len(results)))}}}"
+        + "".join(f"{key} = {size} : i32, " for key, size in sizes.items())
+        + f"output_indices = {output_indices}}}"
     )
     return jax.ffi.ffi_call(
         TARGET,

@@ -26,7 +26,8 @@ def code_rows(X: jax.Array, edges: jax.Array, dtype: type) -> tuple[jax.Array, j
     def code(feature: jax.Array) -> jax.Array:
         values = X[:, feature]
         below = jnp.searchsorted(edges[feature], values, method="scan_unrolled")
-        return jnp.pad(jnp.where(jnp.isnan(values), 0, below + 1).astype(dtype), (0, padded(rows) - rows))
+        codes = jnp.where(jnp.isnan(values), 0, below + 1).astype(dtype)
+        return jnp.pad(codes, (0, padded(rows) - rows))
 
     by_column = lax.map(code, jnp.arange(features))
     return by_row(by_column), by_column, jnp.isnan(X).any(0)
@@ -35,6 +36,5 @@ def code_rows(X: jax.Array, edges: jax.Array, dtype: type) -> tuple[jax.Array, j
 def by_row(by_column: jax.Array) -> jax.Array:
     """`Binned.by_row`, not bundled."""
     groups, width = row_shape(len(by_column))
-    return (
-        jnp.pad(by_column, ((0, groups * width - len(by_column)), (0, 0))).reshape(groups, width, -1).transpose(0, 2, 1)
-    )
+    padding = groups * width - len(by_column)
+    return jnp.pad(by_column, ((0, padding), (0, 0))).reshape(groups, width, -1).transpose(0, 2, 1)

@@ -4,12 +4,14 @@ Every index is clamped or dropped, so malformed trees cannot read outside an arr
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxboost.kernels.layout import Array
 from jaxboost.kernels.xla.growth import in_set
 
 
@@ -22,29 +24,31 @@ class Rows(NamedTuple):
         counts: (features,) int32, the count of categories, or -1 for a number.
     """
 
-    values: Any
-    keys: Any
-    counts: Any
+    values: Array
+    keys: Array | None
+    counts: Array
 
 
 class Splits(NamedTuple):
     """One level, as in `Level`. `cut` is the threshold in the dtype of the values, and `keys` that of the keys."""
 
-    feature: Any
-    cut: Any
-    keys: Any
-    categories: Any
-    missing_left: Any
-    children: Any
+    feature: Array
+    cut: Array
+    keys: Array | None
+    categories: Array
+    missing_left: Array
+    children: Array
 
 
 def find_leaves(rows: Rows, levels: tuple[Splits, ...]) -> jax.Array:
     """(rounds[, outputs], rows) int32 for levels stacked as (rounds[, outputs])."""
-    find = functools.partial(_leaf, rows)
-    return lax.map(jax.vmap(find) if levels[0].feature.ndim == 3 else find, levels)
+    find: Callable = functools.partial(_leaf, rows)
+    if _has_tree_per_output(levels):
+        find = jax.vmap(find)
+    return lax.map(find, levels)
 
 
-def sum_leaves(rows: Rows, levels: tuple[Splits, ...], values: jax.Array, temperature: Any) -> jax.Array:
+def sum_leaves(rows: Rows, levels: tuple[Splits, ...], values: jax.Array, temperature: jax.Array | None) -> jax.Array:
     """(rows[, outputs]) the sum over rounds. `temperature` is None, or (features,) for smooth numeric splits."""
 
     def score(levels: tuple[Splits, ...], values: jax.Array) -> jax.Array:
@@ -53,33 +57,53 @@ def sum_leaves(rows: Rows, levels: tuple[Splits, ...], values: jax.Array, temper
         shares = _shares(rows, levels, len(values), temperature)
         return jnp.tensordot(shares, values, (0, 0), precision="highest")
 
+    if _has_tree_per_output(levels):
+        score_round = jax.vmap(score, out_axes=1)
+        outputs = values.shape[1:2]
+    else:
+        score_round = score
+        outputs = values.shape[2:]
     # A gradient routes the rows again rather than storing their leaves for every round.
-    one_round = jax.checkpoint(jax.vmap(score, out_axes=1) if levels[0].feature.ndim == 3 else score, prevent_cse=False)
-    outputs = values.shape[1:2] if levels[0].feature.ndim == 3 else values.shape[2:]
-    start = jnp.zeros_like(rows.values, values.dtype, (rows.values.shape[0], *outputs))
-    return lax.scan(lambda total, trees: (total + one_round(*trees), None), start, (levels, values))[0]
+    score_round = jax.checkpoint(score_round, prevent_cse=False)
+
+    def add_round(total: jax.Array, trees: tuple[tuple[Splits, ...], jax.Array]) -> tuple[jax.Array, None]:
+        return total + score_round(*trees), None
+
+    zeros = jnp.zeros_like(rows.values, values.dtype, (rows.values.shape[0], *outputs))
+    total, _ = lax.scan(add_round, zeros, (levels, values))
+    return total
 
 
-def _take(array: jax.Array, *index: Any) -> jax.Array:
-    return array.at[index].get(mode="clip", wrap_negative_indices=False)
+def _has_tree_per_output(levels: tuple[Splits, ...]) -> bool:
+    return levels[0].feature.ndim == 3  # (rounds, outputs, nodes)
+
+
+def _take(array: Array, *index: Array) -> jax.Array:
+    return jnp.asarray(array).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
 def _goes_left(rows: Rows, level: Splits, row: jax.Array, node: jax.Array) -> jax.Array:
     """For index arrays `row` and `node` of one shape."""
     feature = _take(level.feature, node)
     x = _take(rows.values, row, feature)
-    if rows.keys is None:
+    if rows.keys is None or level.keys is None:
         left = x <= _take(level.cut, node)
     else:
-        key, cut = _take(rows.keys, row, feature), _take(level.keys, node)
-        left = (key[..., 1] < cut[..., 1]) | (key[..., 1] == cut[..., 1]) & (key[..., 0] <= cut[..., 0])
+        left = _is_at_most(_take(rows.keys, row, feature), _take(level.keys, node))
     missing = jnp.isnan(x)
     if level.categories.shape[-1]:
         count = _take(_take(rows.counts, level.feature), node)
-        known = (x >= 0) & (x < count)
-        member = in_set(level.categories, node, jnp.where(known, x, 0).astype(jnp.int32))
-        left, missing = jnp.where(count < 0, left, member), jnp.where(count < 0, missing, ~known)
+        is_number = count < 0
+        is_seen = (x >= 0) & (x < count)
+        is_member = in_set(level.categories, node, jnp.where(is_seen, x, 0).astype(jnp.int32))
+        left = jnp.where(is_number, left, is_member)
+        missing = jnp.where(is_number, missing, ~is_seen)
     return jnp.where(missing, _take(level.missing_left, node), left)
+
+
+def _is_at_most(key: jax.Array, cut: jax.Array) -> jax.Array:
+    """`key <= cut` for 64-bit numbers, given as (..., 2) words with the low one first."""
+    return (key[..., 1] < cut[..., 1]) | ((key[..., 1] == cut[..., 1]) & (key[..., 0] <= cut[..., 0]))
 
 
 def _children(level: Splits) -> jax.Array:
@@ -91,19 +115,21 @@ def _leaf(rows: Rows, levels: tuple[Splits, ...]) -> jax.Array:
     row = jnp.arange(rows.values.shape[0], dtype=jnp.int32)
     node = jnp.zeros_like(row)
     for level in levels:
-        side = 1 - _goes_left(rows, level, row, node).astype(jnp.int32)
+        side = (~_goes_left(rows, level, row, node)).astype(jnp.int32)
         node = jnp.where(node < 0, node, _take(_children(level), node, side))
     return ~node
 
 
 def _shares(rows: Rows, levels: tuple[Splits, ...], n_leaves: int, temperature: jax.Array) -> jax.Array:
     """(leaves, rows) how much of each row reaches each leaf of one tree."""
-    n_rows, dtype = rows.values.shape[0], rows.values.dtype
+    n_rows = rows.values.shape[0]
+    dtype = rows.values.dtype
     leaves = jnp.zeros((n_leaves, n_rows), dtype)
     reach = jnp.zeros((len(levels[0].feature), n_rows), dtype).at[0].set(1)
     for depth, level in enumerate(levels):
         left = _gate(rows, level, temperature)
-        flow, children = jnp.concatenate([reach * left, reach * (1 - left)]), _children(level).T.ravel()
+        flow = jnp.concatenate([reach * left, reach * (1 - left)])
+        children = _children(level).T.ravel()
         leaves = leaves.at[~children].add(flow, mode="drop", wrap_negative_indices=False)
         if depth + 1 < len(levels):
             reach = jax.ops.segment_sum(flow, children, len(levels[depth + 1].feature))
@@ -112,9 +138,13 @@ def _shares(rows: Rows, levels: tuple[Splits, ...], n_leaves: int, temperature: 
 
 def _gate(rows: Rows, level: Splits, temperature: jax.Array) -> jax.Array:
     """(nodes, rows) the share that goes left. It stays hard for categories and where anything is not finite."""
-    x, cut, width = _take(rows.values.T, level.feature), level.cut[:, None], _take(temperature, level.feature)[:, None]
-    node, row = (lax.broadcasted_iota(jnp.int32, x.shape, axis) for axis in (0, 1))
-    smooth = jnp.isfinite(x) & jnp.isfinite(cut) & (width > 0) & (_take(rows.counts, level.feature)[:, None] < 0)
+    x = _take(rows.values.T, level.feature)
+    cut = level.cut[:, None]
+    width = _take(temperature, level.feature)[:, None]
+    is_number = _take(rows.counts, level.feature)[:, None] < 0
+    smooth = jnp.isfinite(x) & jnp.isfinite(cut) & (width > 0) & is_number
     # The branch not taken is differentiated too, so it must not hold NaN.
     gate = jax.nn.sigmoid(jnp.where(smooth, cut - x, 0) / jnp.where(smooth, width, 1))
+    node = lax.broadcasted_iota(jnp.int32, x.shape, 0)
+    row = lax.broadcasted_iota(jnp.int32, x.shape, 1)
     return jnp.where(smooth, gate, _goes_left(rows, level, row, node))

@@ -3,31 +3,47 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxboost.kernels.layout import BLOCK, Binned, Layout
+from jaxboost.kernels.layout import BLOCK, WORD_BITS, Array, Binned, Layout
 from jaxboost.kernels.ops import COARSE, GOLDEN, BestSplits, GradientPairs, Scoring, Siblings, Splits
-from jaxboost.kernels.xla.search import best_splits, owners
+from jaxboost.kernels.xla.cells import code_start, cumulate, owners
+from jaxboost.kernels.xla.search import best_splits
+
+_FLOAT32_BITS = 24  # of precision
+_SUM_BITS = 30  # that a sum of digits may fill, which leaves an int32 its sign and a bit to spare
+_LOW_HALF = (1 << 15) - 1  # of a sum of digits. Either half fits a float32
+_LEAST_SCALE = 2.0**-100  # of a leaf's digits, so that the power of two that divides by it is a normal float32
+_WORD_SHIFT = WORD_BITS.bit_length() - 1
 
 
 class Rows(NamedTuple):
-    """Rows never move: each has a leaf. `stats` is (rows, channels, 2); `unused` is (leaves,), all -1."""
+    """Rows never move: each has a leaf.
+
+    Attributes:
+        leaf: (rows,) int32.
+        stats: (rows, channels, 2) int32, the gradient pairs (h, g) in fixed point.
+        unused: (leaves,) all -1. Its length tells how many leaves there is room for.
+    """
 
     leaf: jax.Array
     stats: jax.Array
     unused: jax.Array
 
 
-def in_set(categories: jax.Array, index: Any, category: jax.Array) -> jax.Array:
+def in_set(categories: Array, index: jax.Array, category: jax.Array) -> jax.Array:
     """Whether each category is in the set of that index, among (sets, words) uint32."""
-    return categories[index, category >> 5] >> (category & 31).astype(jnp.uint32) & 1 == 1
+    word = categories[index, category >> _WORD_SHIFT]
+    bit = (category & (WORD_BITS - 1)).astype(jnp.uint32)
+    return (word >> bit) & jnp.uint32(1) == 1
 
 
-def goes_left(code: jax.Array, split: jax.Array, last_left: Any, categories: Any, missing_left: Any) -> jax.Array:
+def goes_left(code: jax.Array, split: jax.Array, last_left: Array, categories: Array, missing_left: Array) -> jax.Array:
     """The side of each code at the split of that index. The other arguments are those fields of `Splits`."""
     left = code <= last_left[split]
     if categories.shape[1]:
@@ -38,26 +54,8 @@ def goes_left(code: jax.Array, split: jax.Array, last_left: Any, categories: Any
 def entry_of_leaf(rows: Rows, leaves: jax.Array, count: jax.Array) -> jax.Array:
     """For each leaf, its position among the first `count` of `leaves`, or -1."""
     entries = jnp.arange(len(leaves), dtype=jnp.int32)
-    return rows.unused.at[jnp.where(entries < count, leaves, len(rows.unused))].set(entries, mode="drop")
-
-
-def cumulate(by_code: jax.Array, layout: Layout) -> jax.Array:
-    """(..., cells + features) sums of single codes -> (..., cells) sums as the layout defines them.
-
-    Code c of feature f is at `code_start(layout)[f] + c`. Wrapping of the running total cancels in the differences.
-    """
-    feature, place = owners(layout.total_cells, layout.start, layout.cells)
-    feature = jnp.minimum(feature, len(layout.start) - 1)
-    zero, size = code_start(layout)[feature], layout.size[feature]
-    is_category = jnp.arange(layout.total_cells) >= layout.numeric_cells
-    low = zero + jnp.where(is_category, place, place < size)
-    high = zero + jnp.where(is_category, place, place % size + 1)
-    running = jnp.cumsum(by_code, -1, dtype=jnp.int32)
-    return running[..., high] - running[..., low] + by_code[..., low]
-
-
-def code_start(layout: Layout) -> jax.Array:
-    return jnp.cumsum(layout.size + 1, dtype=jnp.int32) - layout.size - 1
+    real_leaves = jnp.where(entries < count, leaves, len(rows.unused))
+    return rows.unused.at[real_leaves].set(entries, mode="drop")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,11 +66,14 @@ class Xla:
 
     def start(self, binned: Binned, stats: GradientPairs, leaves: int) -> tuple[Rows, jax.Array]:
         row = jnp.arange(stats.h.shape[1], dtype=jnp.int32)
-        bits = (stats.seed + row).astype(jnp.uint32) * GOLDEN
-        noise = (bits >> 8).astype(jnp.int32).astype(stats.h.dtype) * 2.0**-24 - 0.5
+        # Stochastic rounding, with noise from -0.5 to 0.5 by Fibonacci hashing.
+        hashed = (stats.seed + row).astype(jnp.uint32) * GOLDEN
+        top_bits = (hashed >> (32 - _FLOAT32_BITS)).astype(jnp.int32)
+        noise = top_bits.astype(stats.h.dtype) * 2.0**-_FLOAT32_BITS - 0.5
         units = jnp.stack([stats.h.T, stats.g.T], -1) * stats.scale.T[None]
-        whole = jnp.round(units + jnp.where(abs(units) < COARSE, noise[:, None, None], 0)).astype(jnp.int32)
-        return Rows(0 * row, whole, jnp.full(leaves, -1, jnp.int32)), whole.sum(0, jnp.int32)
+        rounded = jnp.round(units + jnp.where(abs(units) < COARSE, noise[:, None, None], 0)).astype(jnp.int32)
+        rows = Rows(leaf=jnp.zeros_like(row), stats=rounded, unused=jnp.full(leaves, -1, jnp.int32))
+        return rows, rounded.sum(0, jnp.int32)
 
     def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
         entry = entry_of_leaf(rows, splits.leaves[:, 0], splits.count)[rows.leaf]
@@ -91,21 +92,28 @@ class Xla:
         slot = jnp.where(slot < 0, slots, slot)
 
         def add_feature(sums: jax.Array, feature: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            codes, zero = feature
-            return sums.at[slot, zero + codes.astype(jnp.int32)].add(stats, mode="drop"), None
+            codes, code_zero = feature
+            return sums.at[slot, code_zero + codes.astype(jnp.int32)].add(stats, mode="drop"), None
 
-        sums = jnp.zeros((slots, binned.layout.total_cells + len(binned.by_column), *stats.shape[1:]), jnp.int32)
-        return jnp.moveaxis(lax.scan(add_feature, sums, (binned.by_column, code_start(binned.layout)))[0], 1, -1)
+        n_codes = binned.layout.total_cells + len(binned.by_column)
+        zeros = jnp.zeros((slots, n_codes, *stats.shape[1:]), jnp.int32)
+        sums, _ = lax.scan(add_feature, zeros, (binned.by_column, code_start(binned.layout)))
+        return jnp.moveaxis(sums, 1, -1)
 
     def build_histograms(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
+        """Each pair's first leaf is summed, and the second follows by histogram subtraction."""
         slot = entry_of_leaf(rows, siblings.leaves[:, 0], siblings.count)[rows.leaf]
-        built = cumulate(self.code_sums(binned, rows.stats, slot, len(siblings.leaves)), binned.layout)
-        pairs = jnp.stack([built, sums[siblings.parent_slot] - built], 1)
-        return lax.dynamic_update_slice_in_dim(sums, pairs.reshape(-1, *sums.shape[1:]), siblings.first_slot, 0)
+        first = cumulate(self.code_sums(binned, rows.stats, slot, len(siblings.leaves)), binned.layout)
+        second = sums[siblings.parent_slot] - first
+        histograms = jnp.stack([first, second], 1).reshape(-1, *sums.shape[1:])
+        return lax.dynamic_update_slice_in_dim(sums, histograms, siblings.first_slot, 0)
 
-    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
-        choice = best_splits(self, layout, lax.dynamic_slice_in_dim(sums, first_slot, scoring.nodes), scoring)
-        return lax.optimization_barrier(choice)  # or XLA reads `sums` late, and must copy them for the next level
+    def best_splits(
+        self, layout: Layout, sums: jax.Array, first_slot: ArrayLike, count: ArrayLike, scoring: Scoring
+    ) -> BestSplits:
+        histograms = lax.dynamic_slice_in_dim(sums, first_slot, scoring.nodes)
+        best = best_splits(self, layout, histograms, scoring)
+        return lax.optimization_barrier(best)  # or XLA reads `sums` late, and must copy them for the next level
 
     def targets_in(self, program: str) -> None:
         """A program holds all its own code."""
@@ -115,37 +123,45 @@ class Xla:
 
     def partial_sums(self, values: jax.Array) -> jax.Array:
         """Floats are added within blocks, which shards never cut."""
-        return values if values.shape[1] % BLOCK else values.reshape(len(values), -1, BLOCK).sum(-1)
+        if values.shape[1] % BLOCK:
+            return values
+        return values.reshape(len(values), -1, BLOCK).sum(-1)
 
     def gradient_sums(self, h: jax.Array, g: jax.Array) -> jax.Array:
         terms = h, abs(g), g * g, jnp.where(h > 0, 0, abs(g)), (h > 0).astype(h.dtype)
         return jnp.stack([self.partial_sums(term) for term in terms])
 
-    def ordered_sums(self, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[Any, Any]:
+    def ordered_sums(
+        self, sums: jax.Array, key: jax.Array, start: jax.Array, cells: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         """For each cell, the sum of its feature's cells whose key is at most its own.
 
         `sums` is (nodes, channels, 2, cells), `key` is (nodes, cells) finite float32, and the features' ranges ascend.
         Also returns the (nodes, features) number of keys that are not 0.
         """
-        feature, _ = owners(key.shape[1], start, cells)
-        cell = jnp.arange(len(feature), dtype=jnp.int32)
+        feature = owners(key.shape[1], start, cells).feature
+        n_cells = len(feature)
+        cell = jnp.arange(n_cells, dtype=jnp.int32)
 
         def one_node(sums: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            owner, sorted_key, order = lax.sort((feature, key, cell), num_keys=2)
-            tied = (owner == jnp.roll(owner, -1)) & (sorted_key == jnp.roll(sorted_key, -1)) & (cell < len(cell) - 1)
-            last = lax.cummin(jnp.where(tied, len(cell), cell), reverse=True)
-            first = lax.cummax(jnp.where(owner == jnp.roll(owner, 1), 0, cell))
+            sorted_feature, sorted_key, order = lax.sort((feature, key, cell), num_keys=2)
+            next_is_same_feature = (sorted_feature == jnp.roll(sorted_feature, -1)) & (cell < n_cells - 1)
+            ties_with_next = next_is_same_feature & (sorted_key == jnp.roll(sorted_key, -1))
+            last_tied = lax.cummin(jnp.where(ties_with_next, n_cells, cell), reverse=True)
+            feature_first = lax.cummax(jnp.where(sorted_feature == jnp.roll(sorted_feature, 1), 0, cell))
             running = jnp.cumsum(sums[..., order], -1, dtype=jnp.int32)
-            ordered = running[..., last] - running[..., first] + sums[..., order[first]]
-            keys = jnp.pad(jnp.cumsum(key != 0, dtype=jnp.int32), (1, 0))
-            return sums.at[..., order].set(ordered, unique_indices=True), keys[start + cells] - keys[start]
+            up_to_key = running[..., last_tied] - running[..., feature_first] + sums[..., order[feature_first]]
+            nonzero_before = jnp.pad(jnp.cumsum(key != 0, dtype=jnp.int32), (1, 0))
+            nonzero_keys = nonzero_before[start + cells] - nonzero_before[start]
+            return sums.at[..., order].set(up_to_key, unique_indices=True), nonzero_keys
 
         return jax.vmap(one_node)(sums, key)
 
     def first_best(self, gain: jax.Array, start: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
         """As `best_cells`, but the cell is the first of its run."""
-        feature, _ = owners(gain.shape[1], start, cells)
-        cell, features = jnp.arange(len(feature), dtype=jnp.int32), len(start)
+        feature = owners(gain.shape[1], start, cells).feature
+        cell = jnp.arange(len(feature), dtype=jnp.int32)
+        features = len(start)
 
         def one_node(gain: jax.Array) -> tuple[jax.Array, jax.Array]:
             best = jax.ops.segment_max(gain, feature, features)
@@ -168,7 +184,9 @@ class Xla:
 
     def by_leaf(self, values: jax.Array, leaf: jax.Array, leaves: int, *, highest: bool = False) -> jax.Array:
         """(rows, ...) -> (leaves, ...): the sums of integers, or the highest of floats ≥ 0."""
-        return (jax.ops.segment_max if highest else jax.ops.segment_sum)(values, leaf, leaves)
+        if highest:
+            return jax.ops.segment_max(values, leaf, leaves)
+        return jax.ops.segment_sum(values, leaf, leaves)
 
     def leaf_sums(self, values: Sequence[jax.Array], leaf: jax.Array, leaves: int) -> jax.Array:
         return jnp.concatenate([self.sum_by_leaf(part, leaf, leaves) for part in values], 1)
@@ -176,25 +194,45 @@ class Xla:
     def sum_by_leaf(self, values: jax.Array, leaf: jax.Array, leaves: int) -> jax.Array:
         """Values are cut into int32 digits, whose sums are exact, under the largest value of their leaf."""
         values = values.T
-        bits = min(24, 30 - (len(leaf) - 1).bit_length())
-        largest = self.by_leaf(jnp.where(jnp.isnan(values), jnp.inf, abs(values)), leaf, leaves, highest=True)
-        exponent = jnp.frexp(jnp.clip(largest, 2.0**-100, jnp.finfo(values.dtype).max))[1]
-        rest, digits = values * power_of_two(2 - exponent, values.dtype)[leaf] / 4, []
-        for _ in range(math.ceil((jnp.finfo(values.dtype).nmant + 24) / max(bits, 1))):
-            digits.append(jnp.round(rest * 2.0**bits))
-            rest = rest * 2.0**bits - digits[-1]
-        sums = self.by_leaf(jnp.stack(digits, -1).astype(jnp.int32), leaf, leaves)
-        # A digit's sum has up to 31 bits; each half of it fits a float32.
-        halves = [(sums[..., d] & mask, d) for d in range(len(digits)) for mask in (-(1 << 15), (1 << 15) - 1)]
-        total = add_exactly(jnp.stack([half.astype(values.dtype) * 2.0 ** (-bits * (d + 1)) for half, d in halves]))
-        total = 2 * total * power_of_two(exponent[None] - 1, values.dtype)
+        dtype = values.dtype
+        magnitude = jnp.where(jnp.isnan(values), jnp.inf, abs(values))
+        largest = self.by_leaf(magnitude, leaf, leaves, highest=True)
+        _, exponent = jnp.frexp(jnp.clip(largest, _LEAST_SCALE, jnp.finfo(dtype).max))
+        # 2^±exponent need not be a normal float, so a small factor is applied apart, here and below.
+        fractions = values * power_of_two(2 - exponent, dtype)[leaf] / 4
+        digit_bits = min(_FLOAT32_BITS, _SUM_BITS - (len(leaf) - 1).bit_length())
+        digit_sums = self.by_leaf(_to_digits(fractions, digit_bits), leaf, leaves)
+        total = 2 * _from_digits(digit_sums, digit_bits, dtype) * power_of_two(exponent[None] - 1, dtype)
         return jnp.where(largest[None] == jnp.inf, jnp.nan, total).transpose(0, 2, 1)
 
 
-def power_of_two(exponent: jax.Array, dtype: Any) -> jax.Array:
+def _to_digits(fractions: jax.Array, digit_bits: int) -> jax.Array:
+    """(...) floats below 1 in size -> (..., digits) signed int32, highest first, to 24 bits beyond their precision."""
+    wanted_bits = jnp.finfo(fractions.dtype).nmant + _FLOAT32_BITS
+    rest = fractions
+    digits = []
+    for _ in range(math.ceil(wanted_bits / max(digit_bits, 1))):
+        shifted = rest * 2.0**digit_bits
+        digits.append(jnp.round(shifted))
+        rest = shifted - digits[-1]
+    return jnp.stack(digits, -1).astype(jnp.int32)
+
+
+def _from_digits(digit_sums: jax.Array, digit_bits: int, dtype: DTypeLike) -> jax.Array:
+    """(..., digits) sums of digits -> (2, ...) the numbers that they stand for, as `add_exactly` gives them."""
+    terms = []
+    for digit in range(digit_sums.shape[-1]):
+        unit = 2.0 ** (-digit_bits * (digit + 1))
+        for half in (~_LOW_HALF, _LOW_HALF):
+            terms.append((digit_sums[..., digit] & half).astype(dtype) * unit)
+    return add_exactly(jnp.stack(terms))
+
+
+def power_of_two(exponent: jax.Array, dtype: DTypeLike) -> jax.Array:
     """For the exponents of normal floats. `jnp.ldexp` may go through `pow`, which an accelerator approximates."""
     info = jnp.finfo(dtype)
-    return lax.bitcast_convert_type((exponent + info.maxexp - 1).astype(f"int{info.bits}") << info.nmant, dtype)
+    biased = (exponent + info.maxexp - 1).astype(f"int{info.bits}")
+    return lax.bitcast_convert_type(biased << info.nmant, dtype)
 
 
 def add_exactly(terms: jax.Array, *, unroll: bool = False) -> jax.Array:
@@ -204,6 +242,8 @@ def add_exactly(terms: jax.Array, *, unroll: bool = False) -> jax.Array:
         high = total[0] + term
         taken = high - total[0]
         low = total[1] + ((total[0] - (high - taken)) + (term - taken))
-        return jnp.stack([high + low, low - ((high + low) - high)]), None
+        rounded = high + low
+        return jnp.stack([rounded, low - (rounded - high)]), None
 
-    return lax.scan(add, jnp.zeros((2, *terms.shape[1:]), terms.dtype), terms, unroll=unroll)[0]
+    total, _ = lax.scan(add, jnp.zeros((2, *terms.shape[1:]), terms.dtype), terms, unroll=unroll)
+    return total
