@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,7 +10,11 @@ import numpy as np
 from jaxboost.config import MAX_BINS, MAX_DEPTH, MAX_OUTPUTS
 from jaxboost.data.schema import Schema
 from jaxboost.data.words import from_words
-from jaxboost.model.tree import Tree
+from jaxboost.kernels.layout import Array
+from jaxboost.model.arrays import Level, TreeArrays, category_words, most_categories, unpack_sets
+
+# By NumPy's `dtype.kind`.
+_KINDS = {"i": "signed integers", "u": "uint32", "b": "booleans", "f": "floats"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,132 +69,152 @@ class Nodes:
         return np.flatnonzero(unpack_sets(self.categories[node], count))
 
 
-def unpack_sets(words: np.ndarray, count: int) -> np.ndarray:
-    """(..., words) uint32 -> (..., count) bool: whether each category is in the set."""
-    return np.unpackbits(np.ascontiguousarray(words, "<u4").view(np.uint8), -1, count, "little").view(bool)
+class _Reachable(NamedTuple):
+    """Where each node of `Nodes` is in the trees' arrays. All are (nodes,).
+
+    Attributes:
+        reference: A slot in the level of that depth, or `~leaf` if negative.
+    """
+
+    tree: np.ndarray
+    depth: np.ndarray
+    reference: np.ndarray
 
 
-def nodes(trees: Tree) -> Nodes:
+def nodes(trees: TreeArrays) -> Nodes:
     """Flatten one tree, a stack (rounds,), or a stack (rounds, outputs). Raises ValueError if any is malformed."""
     trees = jax.tree.map(np.asarray, trees)
     check_shapes(trees)
-    shape, count = trees.shape, math.prod(trees.shape)
-    flat = jax.tree.map(lambda array: array.reshape(count, *array.shape[len(shape) :]), trees)
-    trees_in_round, width = math.prod(shape[1:]), math.prod(flat.values.shape[2:])
-    owners, references = _reachable(flat)
-    tree, reference = np.concatenate(owners), np.concatenate(references)
-    splits, leaves = np.flatnonzero(reference >= 0), np.flatnonzero(reference < 0)
-    leaf = np.maximum(~reference, -1)
-    _check_once(tree[leaves], leaf[leaves], flat.cover.shape[1], "leaf")
-
-    size, words = len(tree), flat.levels[0].categories.shape[-1]
-    children = np.full((size, 2), -1)
-    children[splits] = np.arange(count, size).reshape(-1, 2)
-    found = Nodes(
+    n_trees = math.prod(trees.shape)
+    trees_in_round = math.prod(trees.shape[1:])
+    stack = jax.tree.map(lambda array: array.reshape(n_trees, *array.shape[len(trees.shape) :]), trees)
+    width = math.prod(stack.values.shape[2:])
+    words = stack.levels[0].categories.shape[-1]
+    reachable = _reachable(stack)
+    n_nodes = len(reachable.tree)
+    flat = Nodes(
         columns=trees.columns,
         n_outputs=trees_in_round * width,
-        output=np.arange(count) % trees_in_round,
-        tree=tree,
-        depth=np.repeat(np.arange(len(owners)), [len(owner) for owner in owners]),
-        children=children,
-        feature=np.full(size, -1),
-        categorical=np.zeros(size, bool),
-        threshold=np.zeros(size),
-        categories=np.zeros((size, words), np.uint32),
-        missing_left=np.zeros(size, bool),
-        gain=np.zeros(size),
-        cover=np.zeros(size),
-        leaf=leaf,
-        values=np.zeros((size, width)),
+        output=np.arange(n_trees) % trees_in_round,
+        tree=reachable.tree,
+        depth=reachable.depth,
+        children=np.full((n_nodes, 2), -1),
+        feature=np.full(n_nodes, -1),
+        categorical=np.zeros(n_nodes, bool),
+        threshold=np.zeros(n_nodes),
+        categories=np.zeros((n_nodes, words), np.uint32),
+        missing_left=np.zeros(n_nodes, bool),
+        gain=np.zeros(n_nodes),
+        cover=np.zeros(n_nodes),
+        leaf=np.maximum(~reachable.reference, -1),
+        values=np.zeros((n_nodes, width)),
     )
-    found.values[leaves] = flat.values[tree[leaves], leaf[leaves]].reshape(-1, width)
-    found.cover[leaves] = flat.cover[tree[leaves], leaf[leaves]]
-    _fill_splits(found, flat, splits, reference)
-    return found
+    _fill_leaves(flat, stack)
+    _fill_splits(flat, stack, reachable.reference)
+    return flat
 
 
-def check_shapes(trees: Tree) -> None:
+def check_shapes(trees: TreeArrays) -> None:
     """Raise ValueError unless the arrays, which may be traced, fit each other and the columns."""
-    if (
-        not trees.levels
-        or not 1 <= np.ndim(trees.cover) <= 3
-        or 0 in np.shape(trees.cover)[1:] + trees.cover.shape[-1:]
-    ):
+    cover_shape = np.shape(trees.cover)
+    # Of all axes, only that of the rounds may be empty.
+    if not trees.levels or not 1 <= len(cover_shape) <= 3 or 0 in cover_shape[1:] or cover_shape[-1] == 0:
         raise ValueError("Trees must have a level and a leaf, and be one tree or stacked as (rounds[, outputs]).")
-    shape = trees.shape
-    outputs = np.shape(trees.values)[len(shape) + 1 :][:1] if len(shape) < 2 else ()
-    _check_array("cover", trees.cover, "f", trees.cover.shape)
-    _check_array("values", trees.values, "f", trees.cover.shape + tuple(max(1, size) for size in outputs))
-    most = max((len(column.categories) for column in trees.columns), default=0)
-    if len(trees.levels) > MAX_DEPTH or most > MAX_BINS or math.prod(shape[1:] + outputs) > MAX_OUTPUTS:
+    value_shape: tuple[int, ...] = ()
+    if len(trees.shape) < 2 and np.ndim(trees.values) > len(cover_shape):  # one tree for each output has scalar leaves
+        value_shape = (max(1, np.shape(trees.values)[len(cover_shape)]),)
+    _check_array("cover", trees.cover, "f", cover_shape)
+    _check_array("values", trees.values, "f", cover_shape + value_shape)
+
+    n_outputs = math.prod(trees.shape[1:] + value_shape)
+    if len(trees.levels) > MAX_DEPTH or most_categories(trees.columns) > MAX_BINS or n_outputs > MAX_OUTPUTS:
         raise ValueError(f"Trees may have {MAX_DEPTH} levels, {MAX_OUTPUTS} outputs and {MAX_BINS} categories at most.")
-    words = max([-(-most // 32), *np.shape(trees.levels[0].categories)[-1:]])
+    words = max(category_words(trees.columns), _last_axis(trees.levels[0].categories))
     for depth, level in enumerate(trees.levels):
-        slots = (*shape, max([1, *np.shape(level.feature)[-1:]]))
-        for name, kind, tail in _LEVEL_FIELDS:
-            wanted = (*slots, words) if name == "categories" else slots + tail
-            _check_array(f"{name} of level {depth}", getattr(level, name), kind, wanted)
+        _check_level(level, depth, trees.shape, words)
 
 
-_LEVEL_FIELDS = (
-    ("feature", "i", ()),
-    ("threshold_words", "u", (2,)),
-    ("categories", "u", ()),
-    ("missing_left", "b", ()),
-    ("children", "i", (2,)),
-    ("gain", "f", ()),
-    ("cover", "f", ()),
-)
-_KINDS = {"i": "signed integers", "u": "uint32", "b": "booleans", "f": "floats"}
+def _check_level(level: Level, depth: int, stack_shape: tuple[int, ...], words: int) -> None:
+    slots = (*stack_shape, max(1, _last_axis(level.feature)))
+    _check_array(f"feature of level {depth}", level.feature, "i", slots)
+    _check_array(f"threshold_words of level {depth}", level.threshold_words, "u", (*slots, 2))
+    _check_array(f"categories of level {depth}", level.categories, "u", (*slots, words))
+    _check_array(f"missing_left of level {depth}", level.missing_left, "b", slots)
+    _check_array(f"children of level {depth}", level.children, "i", (*slots, 2))
+    _check_array(f"gain of level {depth}", level.gain, "f", slots)
+    _check_array(f"cover of level {depth}", level.cover, "f", slots)
 
 
-def _check_array(name: str, array: Any, kind: str, shape: tuple[int, ...]) -> None:
+def _last_axis(array: Array) -> int:
+    """The length of the last axis, or 0 for a scalar."""
+    return np.shape(array)[-1] if np.ndim(array) else 0
+
+
+def _check_array(name: str, array: Array, kind: str, shape: tuple[int, ...]) -> None:
     if array.shape != shape or array.dtype.kind != kind or (kind == "u" and array.dtype.itemsize != 4):
         raise ValueError(
             f"The trees' {name} must be {_KINDS[kind]} of shape {shape}, but is {array.dtype} of shape {array.shape}."
         )
 
 
-def _reachable(trees: Tree) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """For each depth, the tree of every node and the reference to it: a slot of that level, or `~leaf`."""
-    owners = [np.arange(len(trees))]
-    references = [np.where(trees.levels[0].feature[:, 0] == -1, ~0, 0)]
-    for depth, level in enumerate(trees.levels):
+def _reachable(stack: TreeArrays) -> _Reachable:
+    """Walk a (trees,) stack breadth first from its roots."""
+    trees = [np.arange(len(stack))]
+    references = [np.where(stack.levels[0].feature[:, 0] == -1, ~0, 0)]
+    for depth, level in enumerate(stack.levels):
         is_split = references[-1] >= 0
-        tree, slot = owners[-1][is_split], references[-1][is_split]
-        _check_once(tree, slot, level.feature.shape[1], f"level {depth} node")
-        owners.append(np.repeat(tree, 2))
+        tree = trees[-1][is_split]
+        slot = references[-1][is_split]
+        _check_reached_once(tree, slot, level.feature.shape[1], f"level {depth} node")
+        trees.append(np.repeat(tree, 2))
         references.append(_pick(level.children, tree, slot).ravel().astype(np.int64))
-    _refuse(references[-1] >= 0, owners[-1], "has a split in its last level whose child is not a leaf")
-    return owners, references
+    _refuse(references[-1] >= 0, trees[-1], "has a split in its last level whose child is not a leaf")
+    depths = np.repeat(np.arange(len(trees)), [len(tree) for tree in trees])
+    return _Reachable(np.concatenate(trees), depths, np.concatenate(references))
 
 
-def _fill_splits(found: Nodes, trees: Tree, splits: np.ndarray, slots: np.ndarray) -> None:
-    is_category = np.array([column.kind == "category" for column in trees.columns], bool)
-    by_depth = np.split(splits, np.searchsorted(found.depth[splits], np.arange(1, len(trees.levels))))
-    for level, at in zip(trees.levels, by_depth, strict=True):
-        tree, slot = found.tree[at], slots[at]
+def _fill_leaves(flat: Nodes, stack: TreeArrays) -> None:
+    leaves = np.flatnonzero(flat.leaf >= 0)
+    tree = flat.tree[leaves]
+    leaf = flat.leaf[leaves]
+    _check_reached_once(tree, leaf, stack.cover.shape[1], "leaf")
+    flat.values[leaves] = stack.values[tree, leaf].reshape(-1, flat.values.shape[1])
+    flat.cover[leaves] = stack.cover[tree, leaf]
+
+
+def _fill_splits(flat: Nodes, stack: TreeArrays, slots: np.ndarray) -> None:
+    splits = np.flatnonzero(flat.leaf < 0)
+    # In breadth-first order, the nodes after the roots are the splits' children, pair by pair.
+    flat.children[splits] = np.arange(len(stack), len(flat.tree)).reshape(-1, 2)
+    is_category = np.array([column.kind == "category" for column in stack.columns], bool)
+    level_starts = np.searchsorted(flat.depth[splits], np.arange(1, len(stack.levels)))
+    for level, in_level in zip(stack.levels, np.split(splits, level_starts), strict=True):
+        tree = flat.tree[in_level]
+        slot = slots[in_level]
         feature = _pick(level.feature, tree, slot)
         outside = (feature < 0) | (feature >= len(is_category))
         _refuse(outside, tree, f"splits on a feature that is not one of the {len(is_category)} columns")
         categorical = is_category[feature]
         threshold = np.where(categorical, 0, from_words(_pick(level.threshold_words, tree, slot)))
         _refuse(np.isnan(threshold), tree, "has a threshold that is NaN")
-        found.feature[at], found.categorical[at], found.threshold[at] = feature, categorical, threshold
-        found.categories[at[categorical]] = level.categories[tree[categorical], slot[categorical]]
-        for name in ("missing_left", "gain", "cover"):
-            getattr(found, name)[at] = _pick(getattr(level, name), tree, slot)
+        flat.feature[in_level] = feature
+        flat.categorical[in_level] = categorical
+        flat.threshold[in_level] = threshold
+        flat.categories[in_level[categorical]] = level.categories[tree[categorical], slot[categorical]]
+        flat.missing_left[in_level] = _pick(level.missing_left, tree, slot)
+        flat.gain[in_level] = _pick(level.gain, tree, slot)
+        flat.cover[in_level] = _pick(level.cover, tree, slot)
 
 
-def _pick(array: np.ndarray, tree: np.ndarray, slot: np.ndarray) -> np.ndarray:
+def _pick(array: Array, tree: np.ndarray, slot: np.ndarray) -> np.ndarray:
     """`array[tree, slot]`, several times faster."""
-    return array.reshape(-1, *array.shape[2:]).take(tree * array.shape[1] + slot, 0)
+    return np.asarray(array).reshape(-1, *array.shape[2:]).take(tree * array.shape[1] + slot, axis=0)
 
 
-def _check_once(tree: np.ndarray, index: np.ndarray, size: int, what: str) -> None:
+def _check_reached_once(tree: np.ndarray, index: np.ndarray, size: int, what: str) -> None:
     _refuse(index >= size, tree, f"refers to a {what} past the {size} that it has")
-    cell = tree * size + index
-    _refuse(np.bincount(cell)[cell] > 1, tree, f"reaches one {what} by two paths")
+    flat_index = tree * size + index
+    _refuse(np.bincount(flat_index)[flat_index] > 1, tree, f"reaches one {what} by two paths")
 
 
 def _refuse(wrong: np.ndarray, tree: np.ndarray, fault: str) -> None:

@@ -5,37 +5,53 @@ import decimal
 import math
 
 from jaxboost.data.schema import Column, labels
+from jaxboost.model.arrays import TreeArrays
 from jaxboost.model.nodes import Nodes, nodes
-from jaxboost.model.tree import Tree
 
 _EPOCH = datetime.datetime(1970, 1, 1)
+_NANOSECONDS_PER_SECOND = 10**9
+_INDENT = "    "
+_DECIMAL_DIGITS = 60  # of an origin plus a threshold: a 64-bit integer has 20, which leaves 40 for the fraction
+_ROUNDED_BELOW = 1e6  # larger thresholds, such as timestamps, read better in full
 
 
-def rules(tree: Tree) -> str:
+def rules(tree: TreeArrays) -> str:
     """One line for each branch, indented by depth, that ends in the leaf's value if it leads to one."""
-    flat, names = nodes(tree), [printable(label) for label in labels(tree.columns)]
+    flat = nodes(tree)
+    if flat.leaf[0] >= 0:
+        return f"always: {_value(flat, 0)}"
+    names = [printable(label) for label in labels(tree.columns)]
+    return "\n".join(_branches(flat, names, 0))
 
-    def branches(node: int) -> list[str]:
-        lines = []
-        for is_left, child in zip((True, False), flat.children[node], strict=True):
-            missing = " or missing" if flat.missing_left[node] == is_left else ""
-            line = f"{'    ' * flat.depth[node]}{names[flat.feature[node]]} {condition(flat, node, is_left)}{missing}:"
-            lines += [line, *branches(child)] if flat.leaf[child] < 0 else [f"{line} {_value(flat, child)}"]
-        return lines
 
-    return "\n".join(branches(0)) if flat.leaf[0] < 0 else f"always: {_value(flat, 0)}"
+def _branches(flat: Nodes, names: list[str], node: int) -> list[str]:
+    """The lines of a split's two branches, and of all that lies below them."""
+    indent = _INDENT * flat.depth[node]
+    name = names[flat.feature[node]]
+    lines = []
+    for is_left, child in zip((True, False), flat.children[node], strict=True):
+        missing = " or missing" if flat.missing_left[node] == is_left else ""
+        line = f"{indent}{name} {condition(flat, node, is_left)}{missing}:"
+        if flat.leaf[child] >= 0:
+            lines.append(f"{line} {_value(flat, child)}")
+        else:
+            lines.append(line)
+            lines.extend(_branches(flat, names, child))
+    return lines
 
 
 def condition(flat: Nodes, node: int, is_left: bool = True, *, most_categories: int = 20, rounded: bool = False) -> str:
     """What a split asks of its feature on one side, such as "<= 15" or "not in {'a', 'b'}"."""
     column = flat.columns[flat.feature[node]]
     if not flat.categorical[node]:
-        return f"{'<=' if is_left else '>'} {_threshold(column, float(flat.threshold[node]), rounded)}"
+        operator = "<=" if is_left else ">"
+        return f"{operator} {_threshold(column, float(flat.threshold[node]), rounded)}"
     codes = flat.left_categories(node)
     shown = [repr(column.categories[code]) for code in codes[:most_categories]]
     if len(codes) > most_categories:
         shown.append(f"and {len(codes) - most_categories} more")
-    return f"{'in' if is_left else 'not in'} {{{', '.join(shown)}}}"
+    operator = "in" if is_left else "not in"
+    return operator + " {" + ", ".join(shown) + "}"
 
 
 def printable(text: str) -> str:
@@ -55,14 +71,17 @@ def _threshold(column: Column, threshold: float, rounded: bool) -> str:
     if column.kind != "number":
         return _time(column.kind, column.origin + math.floor(threshold))
     if column.origin:
-        return format(decimal.Context(prec=60).add(decimal.Decimal(threshold), column.origin), "f")
-    if rounded and abs(threshold) < 1e6:  # large values, such as timestamps, read better in full
+        total = decimal.Context(prec=_DECIMAL_DIGITS).add(decimal.Decimal(threshold), column.origin)
+        return format(total, "f")
+    if rounded and abs(threshold) < _ROUNDED_BELOW:
         return f"{threshold:.7g}"  # hides the noise of a float32's midpoint
     return repr(threshold).removesuffix(".0")
 
 
 def _time(kind: str, nanoseconds: int) -> str:
-    seconds, fraction = divmod(nanoseconds if kind == "datetime" else abs(nanoseconds), 10**9)
+    """A "datetime" or a "duration" to the nanosecond, or the bare count if Python's types cannot hold it."""
+    count = nanoseconds if kind == "datetime" else abs(nanoseconds)
+    seconds, fraction = divmod(count, _NANOSECONDS_PER_SECOND)
     digits = f".{fraction:09}".rstrip(".0")
     try:
         span = datetime.timedelta(seconds=seconds)
