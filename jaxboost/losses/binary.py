@@ -1,9 +1,8 @@
 """Losses of a target that is 0 or 1."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxboost.losses.loss import Domain, Loss, between
 
@@ -29,7 +28,7 @@ def _logistic(raw: jax.Array, y: jax.Array) -> jax.Array:
     return jax.nn.softplus(raw) - y * raw
 
 
-def focal(gamma: Any = 2.0, alpha: Any = 0.5) -> Loss:
+def focal(gamma: ArrayLike = 2.0, alpha: ArrayLike = 0.5) -> Loss:
     """`−α(1 − p)^γ log p` for the probability p of the true class (Lin et al., 2017). Class 0 weighs `1 − alpha`."""
     params = between(0, 1, alpha=alpha) | between(-1, gamma=gamma)
     return Loss(_focal, params, inverse_link="sigmoid", domain=ZERO_OR_ONE)

@@ -3,10 +3,9 @@
 Each is half a deviance: the negative log-likelihood, less its value at a perfect prediction.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxboost.losses.loss import Domain, Loss, between
 
@@ -46,21 +45,23 @@ def _gamma(raw: jax.Array, y: jax.Array) -> jax.Array:
     return y * jnp.exp(-raw) - 1 + (raw - jnp.log(y))
 
 
-def tweedie(power: Any = 1.5) -> Loss:
+def tweedie(power: ArrayLike = 1.5) -> Loss:
     """The compound Poisson-gamma model, whose variance is proportional to `μ^power`, with `power` between 1 and 2."""
     return Loss(_tweedie, between(1, 2, power=power), inverse_link="exp", domain=NOT_NEGATIVE)
 
 
 def _tweedie(raw: jax.Array, y: jax.Array, power: jax.Array) -> jax.Array:
-    a, b = 1 - power, 2 - power
+    a = 1 - power
+    b = 2 - power
     return jnp.exp(b * raw) / b - y * jnp.exp(a * raw) / a + y * jnp.exp(a * _log(y)) / (a * b)
 
 
-def negative_binomial(dispersion: Any = 1.0) -> Loss:
+def negative_binomial(dispersion: ArrayLike = 1.0) -> Loss:
     """Counts with variance `μ + dispersion·μ²`."""
     return Loss(_negative_binomial, between(0, dispersion=dispersion), inverse_link="exp", domain=NOT_NEGATIVE)
 
 
 def _negative_binomial(raw: jax.Array, y: jax.Array, dispersion: jax.Array) -> jax.Array:
-    spread = jax.nn.softplus(raw + jnp.log(dispersion)) - jnp.log1p(dispersion * y)
-    return (y + 1 / dispersion) * spread - y * (raw - _log(y))
+    # log((1 + dispersion·μ) / (1 + dispersion·y))
+    log_ratio = jax.nn.softplus(raw + jnp.log(dispersion)) - jnp.log1p(dispersion * y)
+    return (y + 1 / dispersion) * log_ratio - y * (raw - _log(y))

@@ -4,13 +4,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.formula import wanted_names
-from jaxboost.losses.loss import Loss
+from jaxboost.losses.loss import Loss, LossLike
 
 
-def derivatives(loss: Any, raw: Any, y: Any, **named: Any) -> tuple[jax.Array, jax.Array]:
+def derivatives(loss: LossLike, raw: ArrayLike, y: ArrayLike, **named: Any) -> tuple[jax.Array, jax.Array]:
     """Each row's gradient g and Hessian h, from `jax.grad` and `jax.hessian`.
 
     Args:
@@ -22,7 +23,9 @@ def derivatives(loss: Any, raw: Any, y: Any, **named: Any) -> tuple[jax.Array, j
     Returns:
         (rows,) and (rows,), or (rows, outputs) and (rows, outputs, outputs). Of coupled rows, h is a row's own block.
     """
-    loss, raw, y = as_loss(loss), jnp.asarray(raw, float), jnp.asarray(y)
+    loss = as_loss(loss)
+    raw = jnp.asarray(raw, float)
+    y = jnp.asarray(y)
     if not raw.ndim or raw.shape[:1] != y.shape[:1]:
         raise ValueError(f"raw and y must have one entry for each row, but have shapes {raw.shape} and {y.shape}.")
     try:
@@ -35,23 +38,36 @@ def derivatives(loss: Any, raw: Any, y: Any, **named: Any) -> tuple[jax.Array, j
 
 
 def _derivatives(loss: Loss, raw: jax.Array, y: jax.Array, named: dict[str, Any]) -> tuple[jax.Array, jax.Array]:
-    params = dict(loss.params or {})
-    columns = {
-        k: jnp.asarray(v)
-        for k, v in named.items()
-        if k not in params and jnp.shape(jnp.asarray(v))[:1] == raw.shape[:1]
-    }
-    shared = {**params, **{name: value for name, value in named.items() if name not in columns}}
+    params = loss.params or {}
+    shared = dict(params)
+    columns = {}
+    for name, value in named.items():
+        if name not in params and jnp.asarray(value).shape[:1] == raw.shape[:1]:
+            columns[name] = jnp.asarray(value)
+        else:
+            shared[name] = value
+    if loss.over != "row":
+        return _coupled_derivatives(loss, raw, y, shared | columns)
 
-    def of_row(score: jax.Array, target: jax.Array, own: dict[str, jax.Array]) -> jax.Array:
-        return loss.fn(score, target, **shared, **own)
+    def row_loss(score: jax.Array, target: jax.Array, row_columns: dict[str, jax.Array]) -> jax.Array:
+        return loss.fn(score, target, **shared, **row_columns)
 
-    def of_all(score: jax.Array, row: jax.Array) -> jax.Array:
-        given = {**shared, **columns}
-        offered = {"where": jnp.ones(len(raw), bool), "weight": jnp.ones(len(raw)), **given}
-        taken = {name: offered[name] for name in wanted_names(loss.fn, 2, offered)}
-        return loss.fn(raw.at[row].set(score), y, **taken | given)
+    g = jax.vmap(jax.grad(row_loss))(raw, y, columns)
+    h = jax.vmap(jax.hessian(row_loss))(raw, y, columns)
+    return g, h
 
-    if loss.over == "row":
-        return jax.vmap(jax.grad(of_row))(raw, y, columns), jax.vmap(jax.hessian(of_row))(raw, y, columns)
-    return jax.lax.map(lambda at: (jax.grad(of_all)(*at), jax.hessian(of_all)(*at)), (raw, jnp.arange(len(raw))))
+
+def _coupled_derivatives(
+    loss: Loss, raw: jax.Array, y: jax.Array, given: dict[str, Any]
+) -> tuple[jax.Array, jax.Array]:
+    """Of a loss over all the rows, with respect to one row's score at a time."""
+    offered = {"where": jnp.ones(len(raw), bool), "weight": jnp.ones(len(raw)), **given}
+    named = {name: offered[name] for name in wanted_names(loss.fn, 2, offered)} | given
+
+    def total_loss(score: jax.Array, row: jax.Array) -> jax.Array:
+        return loss.fn(raw.at[row].set(score), y, **named)
+
+    def of_row(row: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jax.grad(total_loss)(raw[row], row), jax.hessian(total_loss)(raw[row], row)
+
+    return jax.lax.map(of_row, jnp.arange(len(raw)))

@@ -4,8 +4,8 @@ Such a Hessian is `D + Σᵢ aᵢbᵢᵀ`, with a term for each scalar sᵢ that
 bᵢ is the derivative of sᵢ. D and aᵢ are derivatives of the gradient, once it is cut off from those scalars.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,50 +20,76 @@ class Entangled(Exception):
     """The outputs meet in other ways, so only K products with the Hessian give its diagonal."""
 
 
+class _Value(NamedTuple):
+    """A value in a linear function of a vector, and whether its entry k depends on entry k of the vector."""
+
+    array: jax.Array
+    is_elementwise: bool
+
+
+class _Product(NamedTuple):
+    """The Hessian times a vector, and the scalars sᵢ that were drawn from the vector on the way."""
+
+    result: jax.Array
+    scalars: list[jax.Array]
+
+
 def hessian_diagonal(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
     """Of a scalar function of the (K,) vector x, for K > 1. Raises `Entangled` while tracing."""
-    linear = jax.make_jaxpr(jax.linearize(jax.grad(function), x)[1])(x)
-
-    def times(vector: jax.Array, cuts: Any = None) -> tuple[jax.Array, list]:
-        """The Hessian times `vector`, and the scalars on the way, which `cuts` replace."""
-        scalars: list[jax.Array] = []
-
-        def drawn(scalar: jax.Array) -> jax.Array:
-            scalars.append(scalar)
-            return scalar if cuts is None else cuts[len(scalars) - 1]
-
-        return _evaluate(linear, [(vector, True)], drawn)[0][0], scalars
-
+    _, hessian_vector_product = jax.linearize(jax.grad(function), x)
+    linear = jax.make_jaxpr(hessian_vector_product)(x)
     zero = jnp.zeros_like(x)
-    scalars, pull_back = jax.vjp(lambda vector: times(vector)[1], zero)
-    diagonal = times(jnp.ones_like(x), [jnp.zeros_like(scalar) for scalar in scalars])[0]
+    scalars, transpose = jax.vjp(lambda vector: _multiply(linear, vector).scalars, zero)
+    diagonal = _multiply(linear, jnp.ones_like(x), [jnp.zeros_like(scalar) for scalar in scalars]).result  # D
     for index in range(len(scalars)):
-        unit = [jnp.full_like(scalar, other == index) for other, scalar in enumerate(scalars)]
-        diagonal += times(zero, unit)[0] * pull_back(unit)[0]
+        one_hot = [jnp.full_like(scalar, other == index) for other, scalar in enumerate(scalars)]
+        a = _multiply(linear, zero, one_hot).result
+        (b,) = transpose(one_hot)
+        diagonal += a * b
     return diagonal
 
 
-def _evaluate(closed: Any, inputs: list[tuple[Any, bool]], drawn: Callable) -> list[tuple[Any, bool]]:
-    """Run a linear jaxpr. Each value comes with whether its entries follow those of the vector one by one."""
+def _multiply(linear: core.ClosedJaxpr, vector: jax.Array, replacements: list[jax.Array] | None = None) -> _Product:
+    """Run the Hessian-vector product, with `replacements`, if given, in place of the scalars that it draws."""
+    scalars: list[jax.Array] = []
+
+    def on_scalar(scalar: jax.Array) -> jax.Array:
+        scalars.append(scalar)
+        return scalar if replacements is None else replacements[len(scalars) - 1]
+
+    (product,) = _evaluate(linear, [_Value(vector, is_elementwise=True)], on_scalar)
+    return _Product(product.array, scalars)
+
+
+def _evaluate(closed: core.ClosedJaxpr, inputs: list[_Value], on_scalar: Callable) -> list[_Value]:
+    """Run a linear jaxpr, and pass each scalar that it draws from the vector through `on_scalar`."""
     jaxpr = closed.jaxpr
-    known = {var: (value, False) for var, value in zip(jaxpr.constvars, closed.consts, strict=True)}
-    known.update(zip(jaxpr.invars, inputs, strict=True))
+    environment = {var: _Value(array, False) for var, array in zip(jaxpr.constvars, closed.consts, strict=True)}
+    environment.update(zip(jaxpr.invars, inputs, strict=True))
 
-    def read(atoms: Any) -> list[tuple[Any, bool]]:
-        return [(atom.val, False) if isinstance(atom, core.Literal) else known[atom] for atom in atoms]
+    def read(atoms: Sequence[core.Var | core.Literal]) -> list[_Value]:
+        return [_Value(atom.val, False) if isinstance(atom, core.Literal) else environment[atom] for atom in atoms]
 
-    for step in jaxpr.eqns:
-        given, name = read(step.invars), step.primitive.name
-        if name == "jit":
-            known.update(zip(step.outvars, _evaluate(step.params["jaxpr"], given, drawn), strict=True))
-            continue
-        if step.primitive.multiple_results:  # loops, branches and calls of other kinds
-            raise Entangled
-        value = step.primitive.bind(*(value for value, _ in given), **step.params)
-        sizes = {jnp.size(value) for value, follows in given if follows}
-        if sizes and value.size == 1:
-            value, sizes = drawn(value), set()
-        if sizes and not (name in _ELEMENTWISE and sizes == {value.size} == {max(value.shape)}):
-            raise Entangled
-        known[step.outvars[0]] = value, bool(sizes)
+    for equation in jaxpr.eqns:
+        operands = read(equation.invars)
+        if equation.primitive.name == "jit":
+            results = _evaluate(equation.params["jaxpr"], operands, on_scalar)
+        else:
+            results = [_apply(equation, operands, on_scalar)]
+        environment.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)
+
+
+def _apply(equation: core.JaxprEqn, operands: list[_Value], on_scalar: Callable) -> _Value:
+    if equation.primitive.multiple_results:  # loops, branches and calls of other kinds
+        raise Entangled
+    result = equation.primitive.bind(*(operand.array for operand in operands), **equation.params)
+    vector_sizes = {jnp.size(operand.array) for operand in operands if operand.is_elementwise}
+    if not vector_sizes:
+        return _Value(result, is_elementwise=False)
+    if result.size == 1:
+        return _Value(on_scalar(result), is_elementwise=False)
+    is_same_vector = vector_sizes == {result.size} and result.size == max(result.shape)
+    if equation.primitive.name in _ELEMENTWISE and is_same_vector:
+        return _Value(result, is_elementwise=True)
+    raise Entangled

@@ -3,12 +3,11 @@
 Every score is unconstrained, and the first one places the distribution: an offset belongs there.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
+from jax.typing import ArrayLike
 
 from jaxboost.losses.counts import POSITIVE
 from jaxboost.losses.loss import Domain, Loss
@@ -17,6 +16,8 @@ from jaxboost.losses.loss import Domain, Loss
 MAX_LOG_SHAPE = 12.0
 
 _HALF_LOG_2PI = float(np.log(2 * np.pi) / 2)
+_SERIES_ABOVE = 12  # where three terms of Stirling's series are within 2e-11, the size of the fourth
+_BRANCH_MARGIN = 4  # each branch is clipped so far beyond its range, so that it stays finite where it is not taken
 
 
 def _is_count(y: jax.Array) -> jax.Array:
@@ -27,7 +28,7 @@ def _is_share(y: jax.Array) -> jax.Array:
     return (y > 0) & (y < 1)
 
 
-def _is_lifetime(y: jax.Array, event: Any = 1) -> jax.Array:
+def _is_lifetime(y: jax.Array, event: ArrayLike = 1) -> jax.Array:
     return (y > 0) & ((event == 0) | (event == 1))
 
 
@@ -36,12 +37,14 @@ _COUNT = Domain(_is_count, "whole numbers y >= 0")
 
 def _stirling(a: jax.Array) -> jax.Array:
     """`log Γ(a)` less Stirling's formula, whose large terms callers cancel on paper because float32 cannot."""
-    small, inverse = jnp.minimum(a, 16), 1 / jnp.maximum(a, 8)
+    small = jnp.minimum(a, _SERIES_ABOVE + _BRANCH_MARGIN)
+    inverse = 1 / jnp.maximum(a, _SERIES_ABOVE - _BRANCH_MARGIN)
     series = inverse * (1 / 12 - inverse**2 * (1 / 360 - inverse**2 / 1260))
-    return jnp.where(a > 12, series, gammaln(small) - (small - 0.5) * jnp.log(small) + small - _HALF_LOG_2PI)
+    direct = gammaln(small) - (small - 0.5) * jnp.log(small) + small - _HALF_LOG_2PI
+    return jnp.where(a > _SERIES_ABOVE, series, direct)
 
 
-def _log_rising(a: jax.Array, b: Any) -> jax.Array:
+def _log_rising(a: jax.Array, b: jax.Array | float) -> jax.Array:
     """`log(Γ(a + b) / (Γ(a)·aᵇ))`, which tends to 0 as `a` grows."""
     return (a + b - 0.5) * jnp.log1p(b / a) - b + _stirling(a + b) - _stirling(a)
 
@@ -76,7 +79,8 @@ def student_t_nll() -> Loss:
 
 def _student_t(raw: jax.Array, y: jax.Array) -> jax.Array:
     log_shape, penalty = _capped(raw[2])
-    z, freedom = (y - raw[0]) * jnp.exp(-raw[1]), 1 + jnp.exp(log_shape)
+    z = (y - raw[0]) * jnp.exp(-raw[1])
+    freedom = 1 + jnp.exp(log_shape)
     normaliser = raw[1] + _HALF_LOG_2PI - _log_rising(freedom / 2, 0.5)
     return (freedom + 1) / 2 * jnp.log1p(z**2 / freedom) + normaliser + penalty
 
@@ -96,8 +100,9 @@ def gamma_nll() -> Loss:
 
 
 def _gamma(raw: jax.Array, y: jax.Array) -> jax.Array:
-    excess, shape = jnp.log(y) - raw[0], jnp.exp(raw[1])
-    return shape * (jnp.expm1(excess) - excess) + jnp.log(y) - raw[1] / 2 + _HALF_LOG_2PI + _stirling(shape)
+    log_ratio = jnp.log(y) - raw[0]
+    shape = jnp.exp(raw[1])
+    return shape * (jnp.expm1(log_ratio) - log_ratio) + jnp.log(y) - raw[1] / 2 + _HALF_LOG_2PI + _stirling(shape)
 
 
 def beta_nll() -> Loss:
@@ -144,6 +149,6 @@ def weibull_nll() -> Loss:
     return Loss(_weibull, n_outputs=2, domain=Domain(_is_lifetime, "y > 0, and event 0 or 1"))
 
 
-def _weibull(raw: jax.Array, y: jax.Array, event: Any = 1) -> jax.Array:
+def _weibull(raw: jax.Array, y: jax.Array, event: ArrayLike = 1) -> jax.Array:
     log_cumulative_hazard = jnp.exp(raw[1]) * (jnp.log(y) - raw[0])
     return jnp.exp(log_cumulative_hazard) - event * (log_cumulative_hazard + raw[1] - jnp.log(y))

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxboost.config import MAX_OUTPUTS
 from jaxboost.losses import links
@@ -24,7 +25,7 @@ class Domain(NamedTuple):
         description: Completes "the loss needs ...", as in "y >= 0".
     """
 
-    holds: Callable[..., Any]
+    holds: Callable[..., ArrayLike]
     description: str
 
 
@@ -72,23 +73,33 @@ class Loss:
         object.__setattr__(self, "params", dict(self.params or {}))
 
 
-def between(low: float, high: float = np.inf, **params: Any) -> dict[str, Any]:
+LossLike = Loss | Callable[..., Any] | str  # a `Loss`, its `fn`, or a built-in or its name
+
+
+def between(low: float, high: float = np.inf, **params: ArrayLike) -> dict[str, ArrayLike]:
     """The parameters of a built-in, once those that are not traced are known to lie strictly between the bounds."""
     for name, value in params.items():
         if isinstance(value, jax.core.Tracer):
             continue
         # An array may be a batch for `jax.vmap`, but a list would reach the formula as a list.
-        if isinstance(value, list | tuple) or (array := np.asarray(value)).dtype.kind in "OSU":
+        if isinstance(value, list | tuple) or np.asarray(value).dtype.kind in "OSU":
             hint = " For several quantiles, use jaxboost.losses.quantiles(levels)." if name == "alpha" else ""
             raise TypeError(f"{name} must be one number, but is {value!r}.{hint}")
+        array = np.asarray(value)
         if not np.all((low < array) & (array < high)):
             raise ValueError(f"{name} must be above {low} and below {high}, but is {value!r}.")
     return params
 
 
 _STATIC = tuple(field.name for field in dataclasses.fields(Loss) if field.name != "params")
-jax.tree_util.register_pytree_node(
-    Loss,
-    lambda loss: ((loss.params,), tuple(getattr(loss, name) for name in _STATIC)),
-    lambda static, traced: Loss(params=traced[0], **dict(zip(_STATIC, static, strict=True))),
-)
+
+
+def _flatten(loss: Loss) -> tuple[tuple, tuple]:
+    return (loss.params,), tuple(getattr(loss, name) for name in _STATIC)
+
+
+def _unflatten(static: tuple, traced: tuple) -> Loss:
+    return Loss(params=traced[0], **dict(zip(_STATIC, static, strict=True)))
+
+
+jax.tree_util.register_pytree_node(Loss, _flatten, _unflatten)

@@ -1,9 +1,8 @@
 """Losses of a real target, predicted directly."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxboost.losses.loss import Domain, Loss, between
 
@@ -26,7 +25,7 @@ def _absolute(raw: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.abs(raw - y)
 
 
-def huber(delta: Any = 1.0) -> Loss:
+def huber(delta: ArrayLike = 1.0) -> Loss:
     """Squared within `delta` of the target, and absolute beyond."""
     return Loss(_huber, between(0, delta=delta))
 
@@ -36,7 +35,7 @@ def _huber(raw: jax.Array, y: jax.Array, delta: jax.Array) -> jax.Array:
     return jnp.where(jnp.abs(error) <= delta, error**2 / 2, delta * (jnp.abs(error) - delta / 2))
 
 
-def pseudo_huber(delta: Any = 1.0) -> Loss:
+def pseudo_huber(delta: ArrayLike = 1.0) -> Loss:
     """`δ²(√(1 + (error/δ)²) − 1)`, a smooth Huber loss."""
     return Loss(_pseudo_huber, between(0, delta=delta))
 
@@ -54,7 +53,7 @@ def _log_cosh(raw: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.logaddexp(raw - y, y - raw) - jnp.log(2)
 
 
-def quantile(alpha: Any = 0.5) -> Loss:
+def quantile(alpha: ArrayLike = 0.5) -> Loss:
     """The pinball loss, whose minimiser is the `alpha` quantile."""
     return Loss(_quantile, between(0, 1, alpha=alpha))
 
@@ -63,7 +62,7 @@ def _quantile(raw: jax.Array, y: jax.Array, alpha: jax.Array) -> jax.Array:
     return jnp.maximum(alpha * (y - raw), (1 - alpha) * (raw - y))
 
 
-def expectile(alpha: Any = 0.5) -> Loss:
+def expectile(alpha: ArrayLike = 0.5) -> Loss:
     """Squared error, weighted by `alpha` where the target is higher and by `1 − alpha` where it is lower."""
     return Loss(_expectile, between(0, 1, alpha=alpha))
 

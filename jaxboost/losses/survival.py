@@ -1,27 +1,54 @@
 """Losses of times that may be censored."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import log_ndtr
+from jax.typing import ArrayLike
 
 from jaxboost.losses.loss import Domain, Loss, between
 
-# The log density, log distribution function and log survival function of each standard error.
+_EXTREME_LOWEST = -15  # below which the extreme value distribution's log CDF is z, to float32's precision
+_EXTREME_HIGHEST = 5  # above which it is 0
+_LEAST_LOG_RATIO = 1e-30  # between an interval's two tails, so that its probability is never 0
+
+
+class _Error(NamedTuple):
+    """A standard distribution of the error in log time: the logs of its density, its CDF and its survival function."""
+
+    log_pdf: Callable[[jax.Array], jax.Array]
+    log_cdf: Callable[[jax.Array], jax.Array]
+    log_sf: Callable[[jax.Array], jax.Array]
+
+
+def _extreme_log_cdf(z: jax.Array) -> jax.Array:
+    cumulative_hazard = jnp.exp(jnp.clip(z, _EXTREME_LOWEST, _EXTREME_HIGHEST))
+    return jnp.where(z < _EXTREME_LOWEST, z, jnp.log(-jnp.expm1(-cumulative_hazard)))
+
+
 _ERRORS = {
-    "normal": (lambda z: -(z**2 + jnp.log(2 * jnp.pi)) / 2, log_ndtr, lambda z: log_ndtr(-z)),
-    "logistic": (lambda z: z - 2 * jax.nn.softplus(z), jax.nn.log_sigmoid, lambda z: jax.nn.log_sigmoid(-z)),
-    "extreme": (
-        lambda z: z - jnp.exp(z),
-        lambda z: jnp.where(z < -15, z, jnp.log(-jnp.expm1(-jnp.exp(jnp.clip(z, -15, 5))))),
-        lambda z: -jnp.exp(z),
+    "normal": _Error(
+        log_pdf=lambda z: -(z**2 + jnp.log(2 * jnp.pi)) / 2,
+        log_cdf=log_ndtr,
+        log_sf=lambda z: log_ndtr(-z),
+    ),
+    "logistic": _Error(
+        log_pdf=lambda z: z - 2 * jax.nn.softplus(z),
+        log_cdf=jax.nn.log_sigmoid,
+        log_sf=lambda z: jax.nn.log_sigmoid(-z),
+    ),
+    "extreme": _Error(
+        log_pdf=lambda z: z - jnp.exp(z),
+        log_cdf=_extreme_log_cdf,
+        log_sf=lambda z: -jnp.exp(z),
     ),
 }
 
 
-def aft(distribution: str = "normal", scale: Any = 1.0) -> Loss:
+def aft(distribution: str = "normal", scale: ArrayLike = 1.0) -> Loss:
     """Accelerated failure time: `log(time) = raw + scale·error`, with a "normal", "logistic" or "extreme" error.
 
     With `extra={"event": ...}`, a row whose event is 0 is only known to have outlived y. With `extra={"upper": ...}`,
@@ -33,30 +60,46 @@ def aft(distribution: str = "normal", scale: Any = 1.0) -> Loss:
     return Loss(functools.partial(_aft, distribution), between(0, scale=scale), inverse_link="exp", domain=domain)
 
 
-def _upper_bound(y: jax.Array, event: Any, upper: Any) -> jax.Array:
+def _upper_bound(y: jax.Array, event: jax.Array | int, upper: jax.Array | None) -> jax.Array:
     return jnp.where(event > 0, y if upper is None else upper, jnp.inf)
 
 
 def _aft(
-    distribution: str, raw: jax.Array, y: jax.Array, scale: jax.Array, event: Any = 1, upper: Any = None
+    distribution: str,
+    raw: jax.Array,
+    y: jax.Array,
+    scale: jax.Array,
+    event: jax.Array | int = 1,
+    upper: jax.Array | None = None,
 ) -> jax.Array:
-    log_density, log_below, log_above = _ERRORS[distribution]
+    error = _ERRORS[distribution]
     bound = _upper_bound(y, event, upper)
-    has_low, has_high, log_time = y > 0, bound < jnp.inf, jnp.log(jnp.where(y > 0, y, 1))
+    has_low = y > 0
+    has_high = bound < jnp.inf
+    log_time = jnp.log(jnp.where(has_low, y, 1))
     low = jnp.where(has_low, (log_time - raw) / scale, 0)
-    likelihood = jnp.where(has_high, log_density(low) - jnp.log(scale) - log_time, has_low * log_above(low))
+    observed = error.log_pdf(low) - jnp.log(scale) - log_time
+    right_censored = jnp.where(has_low, error.log_sf(low), 0)
+    log_likelihood = jnp.where(has_high, observed, right_censored)
     if upper is None:
-        return -likelihood
-    # An interval is a difference of tails: the upper ones above the median and the lower ones below it.
+        return -log_likelihood
+
     high = jnp.where(has_high, (jnp.log(jnp.where(has_high, bound, 1)) - raw) / scale, 0)
     is_interval = has_low & has_high & (bound > y)
-    wide = jnp.where(low > 0, log_above(low), log_below(high))
-    narrow = jnp.where(low > 0, log_above(high), log_below(low))
-    interval = wide + jnp.log(-jnp.expm1(jnp.where(is_interval, jnp.minimum(narrow - wide, -1e-30), -1)))
-    return -jnp.where(is_interval, interval, jnp.where(has_high & ~has_low, log_below(high), likelihood))
+    interval_censored = _log_probability_between(error, low, high, is_interval)
+    log_likelihood = jnp.where(has_high & ~has_low, error.log_cdf(high), log_likelihood)  # left-censored
+    return -jnp.where(is_interval, interval_censored, log_likelihood)
 
 
-def _is_interval(y: jax.Array, event: Any = 1, upper: Any = None) -> jax.Array:
+def _log_probability_between(error: _Error, low: jax.Array, high: jax.Array, is_interval: jax.Array) -> jax.Array:
+    """A difference of tails: the upper ones above the median and the lower ones below it. Finite for any row."""
+    wide_tail = jnp.where(low > 0, error.log_sf(low), error.log_cdf(high))
+    narrow_tail = jnp.where(low > 0, error.log_sf(high), error.log_cdf(low))
+    log_ratio = jnp.where(is_interval, jnp.minimum(narrow_tail - wide_tail, -_LEAST_LOG_RATIO), -1)
+    return wide_tail + jnp.log(-jnp.expm1(log_ratio))
+
+
+def _is_interval(y: jax.Array, event: jax.Array | int = 1, upper: jax.Array | None = None) -> jax.Array:
     bound = _upper_bound(y, event, upper)
     return (y >= 0) & (bound >= y) & (bound > 0) & ((event == 0) | (event == 1))
 

@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxboost.losses import binary, regression
-from jaxboost.losses.loss import Domain, Loss, between
+from jaxboost.losses import binary, lookup, regression
+from jaxboost.losses.loss import Domain, Loss, LossLike, between
 
 
 def softmax(n_classes: int) -> Loss:
@@ -33,7 +34,8 @@ def ordinal(n_classes: int) -> Loss:
 def _ordinal(raw: jax.Array, y: jax.Array) -> jax.Array:
     _require_shape(y, ())
     classes = jnp.arange(len(raw))
-    agrees = (classes[None] > classes[:-1, None]) == (y > classes[:-1, None])
+    k = classes[:-1, None]
+    agrees = (classes[None] > k) == (y > k)  # (questions, classes) whether a class gives the answer that y does
     return (jax.nn.logsumexp(raw) - jax.nn.logsumexp(jnp.where(agrees, raw[None], -jnp.inf), 1)).sum()
 
 
@@ -52,22 +54,22 @@ def multi_label(n: int) -> Loss:
     return multi_target(n, binary.logistic())
 
 
-def multi_target(n: int, loss: Any = "squared") -> Loss:
+def multi_target(n: int, loss: LossLike = "squared") -> Loss:
     """A loss of one score, summed over the columns of a (rows, n) target. Its link and domain hold for each column."""
-    from jaxboost.losses.catalog import as_loss  # which lists this module
-
-    one = as_loss(loss)
-    if one.n_outputs is not None or one.over != "row":
+    scalar = lookup.resolve(lookup.BUILT_INS | BUILT_INS, loss, params={}, sizes={})
+    if scalar.n_outputs is not None or scalar.over != "row":
         raise ValueError("multi_target needs a loss of one score for one row: no n_outputs, and over='row'.")
-    link = one.inverse_link
-    return Loss(
-        _wrapped(_summed, one.fn),
-        one.params,
-        n_outputs=n,
-        inverse_link=_wrapped(_mapped, link) if callable(link) else link,
-        curvature=one.curvature and _wrapped(_mapped, one.curvature),
-        domain=one.domain and Domain(_wrapped(_mapped, one.domain.holds), one.domain.description),
-    )
+    link = scalar.inverse_link
+    if callable(link):
+        link = _wrapped(_mapped, link)
+    curvature = scalar.curvature
+    if curvature is not None:
+        curvature = _wrapped(_mapped, curvature)
+    domain = scalar.domain
+    if domain is not None:
+        domain = Domain(_wrapped(_mapped, domain.holds), domain.description)
+    fn = _wrapped(_summed, scalar.fn)
+    return Loss(fn, scalar.params, n_outputs=n, inverse_link=link, curvature=curvature, domain=domain)
 
 
 def _wrapped(wrapper: Callable, fn: Callable) -> Callable:
@@ -84,9 +86,10 @@ def _summed(fn: Callable, /, raw: jax.Array, y: jax.Array, **named: Any) -> jax.
     return _mapped(fn, raw, y, **named).sum(0)
 
 
-def quantiles(levels: Any) -> Loss:
+def quantiles(levels: ArrayLike) -> Loss:
     """The pinball loss at each of the ascending `levels`. Predictions are sorted, so that they never cross."""
-    levels = levels if isinstance(levels, jax.Array) else np.asarray(levels, float)
+    if not isinstance(levels, jax.Array):
+        levels = np.asarray(levels, float)
     if levels.ndim != 1 or not (isinstance(levels, jax.core.Tracer) or (np.diff(np.asarray(levels)) > 0).all()):
         raise ValueError(f"levels must be a list in ascending order, as in [0.1, 0.5, 0.9], but is {levels!r}.")
     return Loss(_quantiles, between(0, 1, levels=levels), n_outputs=len(levels), inverse_link="sort")
@@ -100,5 +103,14 @@ def _quantiles(raw: jax.Array, y: jax.Array, levels: jax.Array) -> jax.Array:
 def _require_shape(y: jax.Array, shape: tuple[int, ...]) -> None:
     """Broadcasting would turn a target of the wrong shape into another problem."""
     if y.shape != shape:
-        wanted, given = (", ".join(map(str, ("rows", *sizes))) for sizes in (shape, y.shape))
-        raise ValueError(f"This loss needs a target of shape ({wanted}), but y has shape ({given}).")
+        raise ValueError(
+            f"This loss needs a target of shape {_with_rows(shape)}, but y has shape {_with_rows(y.shape)}."
+        )
+
+
+def _with_rows(shape: tuple[int, ...]) -> str:
+    """The shape of one row's target, written as that of all rows: "(rows, 3)"."""
+    return "(" + ", ".join(["rows", *map(str, shape)]) + ")"
+
+
+BUILT_INS: lookup.BuiltIns = {make.__name__: make for make in (softmax, ordinal, multi_label, multi_target, quantiles)}
