@@ -7,19 +7,23 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxboost.boosting.inspect import working_derivatives
 from jaxboost.config import Feature
 from jaxboost.data import tables
 from jaxboost.data.schema import Column, labels, position
 from jaxboost.explain import summaries
+from jaxboost.kernels.layout import Array
 from jaxboost.losses import Loss, as_loss, derivatives
+from jaxboost.losses.loss import LossLike
 from jaxboost.model.model import Model, as_model
 from jaxboost.model.nodes import Nodes
 from jaxboost.model.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 __all__ = ["importances", "learning_curves", "loss", "partial_dependence", "tree"]
 
@@ -28,7 +32,20 @@ _BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}  # a l
 _BACKGROUND_ROWS = 500
 _GRID_POINTS = 64
 _MOST_CATEGORIES = 20
-_MOST_OUTPUTS = 10
+_MOST_OUTPUTS = 10  # matplotlib's default cycle has so many colours
+_NANOSECONDS_PER_SECOND = 1e9
+_LOSS_POINTS = 256
+_LEAST_SCORE_RANGE = 4  # to each side of the centre: a sigmoid goes from 0.02 to 0.98
+
+# A tree's picture. Lengths are in inches, and those of text in characters.
+_LEVEL_WIDTH = 2.8
+_BRANCH_HEIGHT = 0.7
+_MARGIN_HEIGHT = 0.4
+_BOX_WIDTH = 36
+_LONGEST_CONDITION = 96
+_LEAF_COLOR = "#e3f1df"
+_SPLIT_COLOR = "#deebf7"
+_HIDDEN_COLOR = "#eeeeee"
 
 
 def learning_curves(model: Model, *, ax: "Axes | None" = None) -> "Axes":
@@ -55,7 +72,8 @@ def importances(
     model = as_model(model)
     if max_features < 1:
         raise ValueError(f"max_features must be at least 1, but is {max_features}.")
-    totals, names = summaries.importances(model, kind), labels(model.columns)
+    totals = summaries.importances(model, kind)
+    names = labels(model.columns)
     order = np.argsort(-totals, kind="stable")[:max_features][::-1]
     ax = _axes(ax)
     ax.barh(range(len(order)), totals[order])
@@ -74,23 +92,40 @@ def tree(model: Model, round: int = 0, *, output: int = 0, max_depth: int = 3, a
             f"for round {round} and output {output}."
         )
     width = nodes.values.shape[1]
-    heights = _tree_layout(nodes, (round * nodes.n_outputs + output) // width, max_depth)
-    columns, rows = nodes.depth[list(heights)].max() + 1, 1 - min(heights.values())
-    ax = _axes(ax, figsize=(2.8 * columns, 0.4 + 0.7 * rows))
-    for node, y in heights.items():
-        x, is_leaf = nodes.depth[node], nodes.feature[node] < 0
-        is_open = nodes.children[node, 0] in heights
-        color = "#e3f1df" if is_leaf else "#deebf7" if is_open else "#eeeeee"
-        text = _node_text(nodes, node) if is_leaf or is_open else f"more splits\ncover {nodes.cover[node]:.6g}"
-        box = {"boxstyle": "round", "facecolor": color, "edgecolor": "gray"}
-        ax.text(x, y, text, ha="center", va="center", color="black", fontsize=8, bbox=box, **_VERBATIM)
-        for side, child in enumerate(nodes.children[node] if is_open else ()):
-            answer = ("yes", "no")[side] + (" or missing" if nodes.missing_left[node] != side else "")
-            ax.plot([x, x, x + 1], [y, heights[child], heights[child]], color="gray", linewidth=1)
-            ax.annotate(answer, (x, heights[child]), (3, 2 - 10 * side), textcoords="offset points", fontsize=7)
-    ax.set(xlim=(-0.5, columns - 0.5), ylim=(0.5 - rows, 0.5))
+    root = (round * nodes.n_outputs + output) // width
+    heights = _tree_layout(nodes, root, max_depth)
+    n_levels = nodes.depth[list(heights)].max() + 1
+    n_branches = 1 - min(heights.values())
+    ax = _axes(ax, figsize=(_LEVEL_WIDTH * n_levels, _MARGIN_HEIGHT + _BRANCH_HEIGHT * n_branches))
+    for node, height in heights.items():
+        centre = (nodes.depth[node], height)
+        if nodes.feature[node] < 0:
+            _draw_box(ax, centre, _leaf_text(nodes, node), _LEAF_COLOR)
+        elif nodes.children[node, 0] in heights:
+            _draw_box(ax, centre, _split_text(nodes, node), _SPLIT_COLOR)
+            _draw_branches(ax, nodes, node, heights)
+        else:
+            _draw_box(ax, centre, f"more splits\ncover {nodes.cover[node]:.6g}", _HIDDEN_COLOR)
+    ax.set(xlim=(-0.5, n_levels - 0.5), ylim=(0.5 - n_branches, 0.5))
     ax.set_axis_off()
     return ax
+
+
+def _draw_box(ax: "Axes", centre: tuple[float, float], text: str, color: str) -> None:
+    box = {"boxstyle": "round", "facecolor": color, "edgecolor": "gray"}
+    ax.text(*centre, text, ha="center", va="center", color="black", fontsize=8, bbox=box, **_VERBATIM)
+
+
+def _draw_branches(ax: "Axes", nodes: Nodes, node: int, heights: dict[int, float]) -> None:
+    """The lines from a split to its children, with "yes" written above the left one and "no" below the right one."""
+    x = nodes.depth[node]
+    for is_left, child in zip((True, False), nodes.children[node], strict=True):
+        answer = "yes" if is_left else "no"
+        if nodes.missing_left[node] == is_left:
+            answer += " or missing"
+        offset = (3, 2) if is_left else (3, -8)
+        ax.plot([x, x, x + 1], [heights[node], heights[child], heights[child]], color="gray", linewidth=1)
+        ax.annotate(answer, (x, heights[child]), offset, textcoords="offset points", fontsize=7)
 
 
 def _tree_layout(nodes: Nodes, root: int, max_depth: int) -> dict[int, float]:
@@ -98,11 +133,13 @@ def _tree_layout(nodes: Nodes, root: int, max_depth: int) -> dict[int, float]:
     heights: dict[int, float] = {}
 
     def place(node: int, top: int) -> int:
+        """Place a subtree from the height `top` down, and return the next free height."""
         if nodes.feature[node] < 0 or nodes.depth[node] >= max_depth:
             heights[node] = top
             return top - 1
         left, right = nodes.children[node].tolist()
-        top = place(right, place(left, top))
+        top = place(left, top)
+        top = place(right, top)
         heights[node] = (heights[left] + heights[right]) / 2
         return top
 
@@ -110,13 +147,15 @@ def _tree_layout(nodes: Nodes, root: int, max_depth: int) -> dict[int, float]:
     return heights
 
 
-def _node_text(nodes: Nodes, node: int) -> str:
-    if nodes.feature[node] >= 0:
-        name = _short(labels(nodes.columns)[nodes.feature[node]])
-        condition = textwrap.fill(_short(summaries.brief_condition(nodes, node, most_categories=4), 96), 36)
-        return f"{name}\n{condition}"
+def _split_text(nodes: Nodes, node: int) -> str:
+    name = _short(labels(nodes.columns)[nodes.feature[node]])
+    condition = _short(summaries.brief_condition(nodes, node, most_categories=4), _LONGEST_CONDITION)
+    return f"{name}\n{textwrap.fill(condition, _BOX_WIDTH)}"
+
+
+def _leaf_text(nodes: Nodes, node: int) -> str:
     values = ", ".join(f"{value:.4g}" for value in nodes.values[node])
-    return f"{_short(values, 36)}\ncover {nodes.cover[node]:.6g}"
+    return f"{_short(values, _BOX_WIDTH)}\ncover {nodes.cover[node]:.6g}"
 
 
 def partial_dependence(
@@ -129,7 +168,8 @@ def partial_dependence(
     """
     model = as_model(model)
     index = position([column.name for column in model.columns], feature, "feature")
-    column, name = model.columns[index], labels(model.columns)[index]
+    column = model.columns[index]
+    name = labels(model.columns)[index]
     table = tables.read(X, model.columns)
     chosen = np.sort(np.random.default_rng(0).choice(table.n_rows, min(table.n_rows, _BACKGROUND_ROWS), replace=False))
     rows = table.take(chosen, np.arange(len(model.columns))).T.astype(np.float64, order="C")
@@ -138,23 +178,34 @@ def partial_dependence(
         raise ValueError(f"Column {name!r} has no known, finite value in X. Pass rows that do.")
     means = _mean_predictions(model, rows, index, grid, raw)
     ax = _axes(ax)
-    if column.kind == "category":
-        lines = ax.plot(means, "o")
-        ticks = [_short(str(column.categories[int(code)])) for code in grid]
-        ax.set_xticks(range(len(grid)), ticks, rotation=45, ha="right", rotation_mode="anchor", **_VERBATIM)
-    elif column.kind == "datetime":
-        lines = ax.plot((grid.astype(np.int64) + column.origin).astype("datetime64[ns]"), means, marker=".")
-        ax.tick_params("x", labelrotation=90)
-    else:
-        lines = ax.plot((grid + float(column.origin)) / (1e9 if column.kind == "duration" else 1), means, marker=".")
-    ax.set_xlabel(_short(name, 60) + " (seconds)" * (column.kind == "duration"), **_VERBATIM)
+    lines = _draw_dependence(ax, column, grid, means)
+    unit = " (seconds)" if column.kind == "duration" else ""
+    ax.set_xlabel(_short(name, most=60) + unit, **_VERBATIM)
     ax.set_ylabel("mean raw score" if raw else "mean prediction")
     if len(lines) > 1:
         ax.legend(lines, [f"output {output}" for output in range(len(lines))], **_BESIDE)
     return ax
 
 
+def _draw_dependence(ax: "Axes", column: Column, grid: np.ndarray, means: np.ndarray) -> "list[Line2D]":
+    """A curve for each output, against the grid in the column's own terms."""
+    if column.kind == "category":
+        lines = ax.plot(means, "o")
+        ticks = [_short(str(column.categories[int(code)])) for code in grid]
+        ax.set_xticks(range(len(grid)), ticks, rotation=45, ha="right", rotation_mode="anchor", **_VERBATIM)
+        return lines
+    if column.kind == "datetime":
+        lines = ax.plot((grid.astype(np.int64) + column.origin).astype("datetime64[ns]"), means, marker=".")
+        ax.tick_params("x", labelrotation=90)
+        return lines
+    values = grid + float(column.origin)
+    if column.kind == "duration":
+        values /= _NANOSECONDS_PER_SECOND
+    return ax.plot(values, means, marker=".")
+
+
 def _grid(values: np.ndarray, column: Column) -> np.ndarray:
+    """The ascending values to set a feature to: its most common categories, its values, or quantiles of those."""
     values = values[np.isfinite(values)]
     distinct, counts = np.unique(values, return_counts=True)
     if column.kind == "category":
@@ -171,14 +222,23 @@ def _mean_predictions(model: Model, rows: np.ndarray, feature: int, grid: np.nda
         for column in model.columns
     )
     model = dataclasses.replace(model, trees=dataclasses.replace(model.trees, columns=plain))
-    predict, means = model.predict_raw if raw else model.predict, []
+    predict = model.predict_raw if raw else model.predict
+    means = []
     for value in grid:
         rows[:, feature] = value
         means.append(np.ravel(predict(rows).mean(0))[:_MOST_OUTPUTS])
     return np.array(means)
 
 
-def loss(loss: Any, y: Any, raw: Any = None, *, output: int = 0, ax: "Axes | None" = None, **named: Any) -> "Axes":
+def loss(
+    loss: LossLike,
+    y: ArrayLike,
+    raw: ArrayLike | None = None,
+    *,
+    output: int = 0,
+    ax: "Axes | None" = None,
+    **named: Any,
+) -> "Axes":
     """One row's loss against its raw score, with the exact g and h and, dashed, those that trees are grown on.
 
     The dashed curves are what `method="auto"` makes of a data set whose rows have the plotted scores.
@@ -195,37 +255,44 @@ def loss(loss: Any, y: Any, raw: Any = None, *, output: int = 0, ax: "Axes | Non
     loss = as_loss(loss)
     if loss.over != "row":
         raise ValueError(f"Only the loss of one row can be plotted, but this one is over a {loss.over}.")
-    loss = dataclasses.replace(loss, params={**(loss.params or {}), **named})
+    params = {**(loss.params or {}), **named}
+    loss = dataclasses.replace(loss, params=params)
     target = jnp.asarray(y, float)
     scores = _scores(loss, np.asarray(target), raw, output)
     targets = jnp.broadcast_to(target, (len(scores), *target.shape))
     method, used_g, used_h = working_derivatives(loss, scores, targets)  # first, as it explains what is not a loss
     g, h = derivatives(loss, scores, targets)
-    value = jax.vmap(lambda score: loss.fn(score, target, **loss.params))(jnp.asarray(scores, float))
+    value = jax.vmap(lambda score: loss.fn(score, target, **params))(jnp.asarray(scores, float))
 
-    def own(array: Any) -> np.ndarray:
-        return np.asarray(array[:, *[output] * (array.ndim - 1)])
+    def of_output(array: Array) -> np.ndarray:
+        """(points,) from (points,), (points, outputs) or (points, outputs, outputs)."""
+        values = np.asarray(array)
+        while values.ndim > 1:
+            values = values[..., output]
+        return values
 
     ax = _axes(ax)
     ax.axhline(0, color="gray", linewidth=0.5)
-    ax.plot(own(scores), value, color="C7", label="loss")
+    ax.plot(of_output(scores), value, color="C7", label="loss")
     for name, color, exact, used in (("g", "C0", g, used_g), ("h", "C1", h, used_h)):
-        ax.plot(own(scores), own(exact), color=color, linewidth=4, alpha=0.35, label=name)
-        ax.plot(own(scores), own(used), color=color, linestyle="--", label=f"{name} used ({method})")
+        ax.plot(of_output(scores), of_output(exact), color=color, linewidth=4, alpha=0.35, label=name)
+        ax.plot(of_output(scores), of_output(used), color=color, linestyle="--", label=f"{name} used ({method})")
     ax.set_xlabel("raw score" if loss.n_outputs is None else f"raw score of output {output}")
     ax.legend(**_BESIDE)
     return ax
 
 
-def _scores(loss: Loss, target: np.ndarray, raw: Any, output: int) -> np.ndarray:
-    """(points,) or (points, outputs)."""
-    shape, outputs = (() if loss.n_outputs is None else (loss.n_outputs,)), loss.n_outputs or 1
+def _scores(loss: Loss, target: np.ndarray, raw: ArrayLike | None, output: int) -> np.ndarray:
+    """The scores to plot at: (points,) or (points, outputs)."""
+    shape = () if loss.n_outputs is None else (loss.n_outputs,)
+    outputs = loss.n_outputs or 1
     if not 0 <= output < outputs:
         raise ValueError(f"output must be from 0 to {outputs - 1}, but is {output}.")
     is_on_target = loss.inverse_link in ("identity", "sort") and target.shape in ((), shape)
     centre = np.broadcast_to(target if is_on_target else 0.0, outputs).astype(float)
     if raw is None:
-        raw = centre[output] + max(4, abs(centre[output]) / 2) * np.linspace(-1, 1, 256)
+        reach = max(_LEAST_SCORE_RANGE, abs(centre[output]) / 2)
+        raw = centre[output] + reach * np.linspace(-1, 1, _LOSS_POINTS)
     grid = np.asarray(raw, float)
     if grid.ndim == 1:
         return np.where(np.arange(outputs) == output, grid[:, None], centre).reshape(len(grid), *shape)
@@ -234,12 +301,13 @@ def _scores(loss: Loss, target: np.ndarray, raw: Any, output: int) -> np.ndarray
     return grid
 
 
-def _axes(ax: "Axes | None", **figure: Any) -> "Axes":
+def _axes(ax: "Axes | None", figsize: tuple[float, float] | None = None) -> "Axes":
     if ax is not None:
         return ax
     from matplotlib import pyplot
 
-    return pyplot.subplots(layout="constrained", **figure)[1]
+    _, ax = pyplot.subplots(layout="constrained", figsize=figsize)
+    return ax
 
 
 def _short(text: str, most: int = 30) -> str:

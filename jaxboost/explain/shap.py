@@ -1,6 +1,7 @@
 """SHAP values: how much each feature moved each row's raw score away from the average."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from jaxboost.model.nodes import Nodes
 
 _ROWS_PER_CALL = 2**15  # Ctrl-C is heard between calls
 _LEAST_ROWS_PER_THREAD = 32
-_CELLS_PER_READ = 2**22
+_CELLS_PER_READ = 2**22  # of the table that one thread holds at once: 32 MB of float64
+_MOST_BLOCKS_PER_READ = 16
 
 
 def shap_values(model: Model, X: Any, *, n_rounds: int | None = None, n_jobs: int | None = None) -> np.ndarray:
@@ -35,9 +37,9 @@ def shap_values(model: Model, X: Any, *, n_rounds: int | None = None, n_jobs: in
     model = as_model(model)
     nodes = model.nodes(n_rounds)
     table = tables.read(X, model.columns)
-    share, base = shares(nodes)
+    share = _cover_shares(nodes)
     out = np.zeros((table.n_rows, nodes.n_outputs, len(model.columns) + 1))
-    out[..., -1] = base + model.intercept
+    out[..., -1] = _expected_value(nodes, share) + model.intercept
     explain = _explainer(nodes, share, table, out)
     for first in range(0, table.n_rows, _ROWS_PER_CALL):
         size = min(_ROWS_PER_CALL, table.n_rows - first)
@@ -45,23 +47,29 @@ def shap_values(model: Model, X: Any, *, n_rounds: int | None = None, n_jobs: in
     return out if np.ndim(model.intercept) else out[:, 0]
 
 
-def shares(nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
-    """(nodes,) the part of its parent's cover that each node has, and (outputs,) the trees' mean under those."""
-    splits = np.flatnonzero(nodes.feature >= 0)
-    pairs = nodes.children[splits]
-    covers = nodes.cover[pairs]
+def _cover_shares(nodes: Nodes) -> np.ndarray:
+    """(nodes,) the part of its parent's cover that each node has: 1 for a root, and ½ if the parent has none."""
+    siblings = nodes.children[nodes.feature >= 0]
+    covers = nodes.cover[siblings]
     totals = covers.sum(1, keepdims=True)
     share = np.ones(len(nodes.feature))
-    share[pairs] = np.divide(covers, totals, out=np.full(covers.shape, 0.5), where=totals > 0)
-    reach = share.copy()
-    for parents in np.split(splits, np.flatnonzero(np.diff(nodes.depth[splits])) + 1):
-        reach[nodes.children[parents]] *= reach[parents, None]
+    share[siblings] = np.divide(covers, totals, out=np.full(covers.shape, 0.5), where=totals > 0)
+    return share
+
+
+def _expected_value(nodes: Nodes, share: np.ndarray) -> np.ndarray:
+    """(outputs,) the mean of the trees' sum, if rows take each branch by its share."""
+    splits = np.flatnonzero(nodes.feature >= 0)
+    level_starts = np.flatnonzero(np.diff(nodes.depth[splits])) + 1
+    probability = share.copy()
+    for parents in np.split(splits, level_starts):
+        probability[nodes.children[parents]] *= probability[parents, None]
     outputs = nodes.output[nodes.tree, None] + np.arange(nodes.values.shape[1])
-    return share, np.bincount(outputs.ravel(), (reach[:, None] * nodes.values).ravel(), nodes.n_outputs)
+    return np.bincount(outputs.ravel(), (probability[:, None] * nodes.values).ravel(), nodes.n_outputs)
 
 
-def _explainer(nodes: Nodes, share: np.ndarray, table: Table, out: np.ndarray) -> Any:
-    """A function that fills in the features' values for a range of rows."""
+def _explainer(nodes: Nodes, share: np.ndarray, table: Table, out: np.ndarray) -> Callable[[int, int, int], None]:
+    """A function that fills in the features' values for the rows from `first + start` to `first + stop`."""
     from jaxboost.kernels.cpu.shap import BLOCK, Forest, add_contributions, quadrature
 
     # The kernel sees only the features that are split on, so its buffers stay small on a wide table.
@@ -72,20 +80,21 @@ def _explainer(nodes: Nodes, share: np.ndarray, table: Table, out: np.ndarray) -
     width = len(forests)
     roots = [nodes.roots[nodes.output == output // width] for output in range(nodes.n_outputs)]
     points, weights = quadrature(min(len(used), nodes.depth.max(initial=0)))
-    rows_per_read = max(1, min(16 * BLOCK, _CELLS_PER_READ // out.shape[-1]))
+    rows_per_read = max(1, min(_MOST_BLOCKS_PER_READ * BLOCK, _CELLS_PER_READ // out.shape[-1]))
 
     def explain_block(rows: np.ndarray, into: np.ndarray) -> None:
         x = np.array(rows.T, np.float64, order="C")
         for output in range(nodes.n_outputs):
-            found = np.zeros_like(x)
-            add_contributions(x, forests[output % width], roots[output], points, weights, found)
-            into[:, output, used] = found.T
+            contributions = np.zeros_like(x)
+            add_contributions(x, forests[output % width], roots[output], points, weights, contributions)
+            into[:, output, used] = contributions.T
 
     def explain(first: int, start: int, stop: int) -> None:
         for read_at in range(first + start, first + stop, rows_per_read):
             rows = table.block(read_at, min(read_at + rows_per_read, first + stop))[:, used]
             into = out[read_at : read_at + len(rows)]
             for at in range(0, len(rows), BLOCK):
-                explain_block(rows[at : at + BLOCK], into[at : at + BLOCK])
+                block = slice(at, at + BLOCK)
+                explain_block(rows[block], into[block])
 
     return explain

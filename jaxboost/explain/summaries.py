@@ -1,6 +1,6 @@
 """A model's trees, summed up by feature or listed node by node."""
 
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,25 @@ from jaxboost.model.nodes import Nodes
 from jaxboost.model.text import condition
 
 Kind = Literal["gain", "cover", "count"]
+
+
+class _TableRow(NamedTuple):
+    """One node, as `trees_table` describes it."""
+
+    round: int
+    output: int | None
+    node: int
+    depth: int
+    left: int | None = None
+    right: int | None = None
+    feature: str | None = None
+    condition: str | None = None
+    threshold: float | None = None
+    categories: list[str] | None = None
+    missing: str | None = None
+    gain: float | None = None
+    cover: float | None = None
+    value: float | list[float] | None = None
 
 
 def importances(model: Model, kind: Kind = "gain") -> np.ndarray:
@@ -37,34 +56,42 @@ def trees_table(model: Model) -> dict[str, list]:
     - value: Of a leaf; a list for a vector leaf.
     """
     model = as_model(model)
-    nodes, names = model.nodes(), labels(model.columns)
-    order = np.argsort(nodes.tree, kind="stable")
-    number = np.empty_like(order)
-    number[order] = np.arange(len(order)) - np.searchsorted(nodes.tree[order], nodes.tree[order])
-    is_vector = nodes.values.shape[1] > 1
-    trees_in_round = 1 if is_vector else nodes.n_outputs
-
-    def describe(node: int) -> dict[str, Any]:
-        tree, feature = int(nodes.tree[node]), nodes.feature[node]
-        row: dict[str, Any] = {"round": tree // trees_in_round, "output": None if is_vector else tree % trees_in_round}
-        row.update(node=int(number[node]), depth=int(nodes.depth[node]), cover=float(nodes.cover[node]))
-        if feature < 0:
-            return row | {"value": nodes.values[node].tolist() if is_vector else nodes.values[node].item()}
-        row["left"], row["right"] = number[nodes.children[node]].tolist()
-        row.update(feature=names[feature], condition=f"{names[feature]} {brief_condition(nodes, node)}")
-        row.update(missing="left" if nodes.missing_left[node] else "right", gain=float(nodes.gain[node]))
-        if nodes.categorical[node]:
-            return row | {"categories": _left_labels(nodes, node)}
-        return row | {"threshold": float(nodes.threshold[node]) + model.columns[feature].origin}
-
-    rows = [describe(node) for node in order.tolist()]
-    return {name: [row.get(name) for row in rows] for name in _TABLE_COLUMNS}
+    nodes = model.nodes()
+    names = labels(model.columns)
+    by_tree = np.argsort(nodes.tree, kind="stable")
+    sorted_trees = nodes.tree[by_tree]
+    number_in_tree = np.empty_like(by_tree)
+    number_in_tree[by_tree] = np.arange(len(by_tree)) - np.searchsorted(sorted_trees, sorted_trees)
+    rows = [_table_row(nodes, node, number_in_tree, names) for node in by_tree.tolist()]
+    return {name: [getattr(row, name) for row in rows] for name in _TableRow._fields}
 
 
-_TABLE_COLUMNS = (
-    *("round", "output", "node", "depth", "left", "right"),
-    *("feature", "condition", "threshold", "categories", "missing", "gain", "cover", "value"),
-)
+def _table_row(nodes: Nodes, node: int, number_in_tree: np.ndarray, names: list[str]) -> _TableRow:
+    has_vector_leaves = nodes.values.shape[1] > 1
+    trees_in_round = 1 if has_vector_leaves else nodes.n_outputs
+    round_index, output = divmod(int(nodes.tree[node]), trees_in_round)
+    row = _TableRow(
+        round=round_index,
+        output=None if has_vector_leaves else output,
+        node=int(number_in_tree[node]),
+        depth=int(nodes.depth[node]),
+        cover=float(nodes.cover[node]),
+    )
+    feature = nodes.feature[node]
+    if feature < 0:
+        return row._replace(value=nodes.values[node].tolist() if has_vector_leaves else nodes.values[node].item())
+    left, right = number_in_tree[nodes.children[node]].tolist()
+    row = row._replace(
+        left=left,
+        right=right,
+        feature=names[feature],
+        condition=f"{names[feature]} {brief_condition(nodes, node)}",
+        missing="left" if nodes.missing_left[node] else "right",
+        gain=float(nodes.gain[node]),
+    )
+    if nodes.categorical[node]:
+        return row._replace(categories=_left_labels(nodes, node))
+    return row._replace(threshold=float(nodes.threshold[node]) + nodes.columns[feature].origin)
 
 
 def brief_condition(nodes: Nodes, node: int, most_categories: int = 8) -> str:

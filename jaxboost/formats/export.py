@@ -69,6 +69,6 @@ def inputs(model: Model, X: Any) -> np.ndarray:
     matrix = np.array(table.block(0, table.n_rows), np.float64)
     for values, column in zip(matrix.T, model.columns, strict=True):
         if column.kind == "category":
-            known = ~np.isnan(values)
-            values[known] = codes(column)[values[known].astype(int)]
+            is_present = ~np.isnan(values)
+            values[is_present] = codes(column)[values[is_present].astype(int)]
     return matrix

@@ -1,6 +1,7 @@
 """An ONNX graph in float64: a `TreeEnsemble` (ai.onnx.ml, opset 5), plus the intercept, through the link."""
 
 import json
+from typing import NamedTuple
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
@@ -10,13 +11,37 @@ from jaxboost.formats.portable import codes, link_error, listed_codes
 from jaxboost.model.model import Model
 from jaxboost.model.nodes import Nodes
 
-_AT_MOST, _BELOW, _MEMBER = 0, 1, 6  # TreeEnsemble's BRANCH_LEQ, BRANCH_LT and BRANCH_MEMBER
+# The modes of `TreeEnsemble`'s nodes.
+_BRANCH_LEQ = 0
+_BRANCH_LT = 1
+_BRANCH_MEMBER = 6
+# The versions of ONNX 1.16, which brought `TreeEnsemble`.
+_IR_VERSION = 10
+_OPSET = 21
+_ML_OPSET = 5
+
+
+class _Tests(NamedTuple):
+    """ONNX's test at each node. A row takes the true branch if it passes.
+
+    Attributes:
+        mode: (nodes,) one of the `_BRANCH` modes.
+        threshold: (nodes,).
+        swapped: (nodes,) bool, whether the true branch is our right child.
+        members: The codes of each `_BRANCH_MEMBER` node in turn, each set ending in NaN.
+    """
+
+    mode: np.ndarray
+    threshold: np.ndarray
+    swapped: np.ndarray
+    members: list[np.ndarray]
 
 
 def serialize(model: Model, nodes: Nodes) -> bytes:
     shape = np.shape(model.intercept)
+    trees = [_ensemble(nodes)] if (nodes.feature >= 0).any() else _zeros()
     steps = [
-        *([_ensemble(nodes)] if (nodes.feature >= 0).any() else _zeros()),
+        *trees,
         _constant("intercept", _constant_part(model, nodes)),
         _constant("shape", np.array([0, *shape], np.int64)),  # 0 keeps the number of rows
         helper.make_node("Add", ["trees", "intercept"], ["scores"]),
@@ -29,8 +54,8 @@ def serialize(model: Model, nodes: Nodes) -> bytes:
         [helper.make_tensor_value_info("X", TensorProto.DOUBLE, ["rows", len(model.columns)])],
         [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows", *shape]) for name in ("prediction", "raw")],
     )
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 5)]
-    proto = helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name="jaxboost")
+    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("ai.onnx.ml", _ML_OPSET)]
+    proto = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="jaxboost")
     columns = [
         {"name": name, "categories": column.categories, "codes": codes(column).tolist()}
         for name, column in zip(labels(model.columns), model.columns, strict=True)
@@ -60,36 +85,47 @@ def _zeros() -> list[NodeProto]:
     ]
 
 
+def _tests(nodes: Nodes) -> _Tests:
+    mode = np.where(nodes.categorical, _BRANCH_MEMBER, _BRANCH_LEQ)
+    threshold = nodes.threshold.copy()
+    members = []
+    for node, listed in sorted(listed_codes(nodes).items()):
+        if len(listed):
+            members.append(np.append(listed, np.nan))
+        else:  # a set may not be empty, and `x < -inf` is never true either
+            mode[node] = _BRANCH_LT
+            threshold[node] = -np.inf
+    return _Tests(mode, threshold, swapped=nodes.categorical & nodes.missing_left, members=members)
+
+
 def _ensemble(nodes: Nodes) -> NodeProto:
     """A leaf adds to one output, so a tree with vector leaves is written once for each."""
-    is_leaf, width = nodes.feature < 0, nodes.values.shape[1]
-    splits, leaves = np.flatnonzero(~is_leaf), np.flatnonzero(is_leaf)
-    listed = listed_codes(nodes)
-    mode, threshold = np.where(nodes.categorical, _MEMBER, _AT_MOST), nodes.threshold.copy()
-    unlisted = [node for node, members in listed.items() if not len(members)]
-    mode[unlisted], threshold[unlisted] = _BELOW, -np.inf  # a set may not be empty, and this is never true either
-    swapped = nodes.categorical & nodes.missing_left
-    branches = np.where(swapped[:, None], nodes.children[:, ::-1], nodes.children)[splits].T
+    copies = nodes.values.shape[1]
+    is_leaf = nodes.feature < 0
+    splits = np.flatnonzero(~is_leaf)
+    leaves = np.flatnonzero(is_leaf)
+    tests = _tests(nodes)
+    if_true, if_false = np.where(tests.swapped[:, None], nodes.children[:, ::-1], nodes.children)[splits].T
 
     # Splits and leaves are numbered apart, one copy after another: (copies, nodes).
     rank = np.where(is_leaf, np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1
-    index = rank + np.arange(width)[:, None] * np.where(is_leaf, len(leaves), len(splits))
+    index = rank + np.arange(copies)[:, None] * np.where(is_leaf, len(leaves), len(splits))
     tensors = {
-        "nodes_modes": np.tile(mode[splits].astype(np.uint8), width),
-        "nodes_splits": np.tile(threshold[splits], width),
+        "nodes_modes": np.tile(tests.mode[splits].astype(np.uint8), copies),
+        "nodes_splits": np.tile(tests.threshold[splits], copies),
         "leaf_weights": nodes.values[leaves].T.ravel(),
     }
-    if sets := [np.append(listed[node], np.nan) for node in np.flatnonzero(mode == _MEMBER).tolist()]:
-        tensors["membership_values"] = np.concatenate(sets * width)
+    if tests.members:
+        tensors["membership_values"] = np.concatenate(tests.members * copies)
     integers = {
         "tree_roots": index[:, nodes.roots[~is_leaf[nodes.roots]]],
-        "nodes_featureids": np.tile(nodes.feature[splits], width),
-        "nodes_missing_value_tracks_true": np.tile((nodes.missing_left & ~swapped)[splits], width),
-        "nodes_truenodeids": index[:, branches[0]],
-        "nodes_falsenodeids": index[:, branches[1]],
-        "nodes_trueleafs": np.tile(is_leaf[branches[0]], width),
-        "nodes_falseleafs": np.tile(is_leaf[branches[1]], width),
-        "leaf_targetids": nodes.output[nodes.tree[leaves]] + np.arange(width)[:, None],
+        "nodes_featureids": np.tile(nodes.feature[splits], copies),
+        "nodes_missing_value_tracks_true": np.tile((nodes.missing_left & ~tests.swapped)[splits], copies),
+        "nodes_truenodeids": index[:, if_true],
+        "nodes_falsenodeids": index[:, if_false],
+        "nodes_trueleafs": np.tile(is_leaf[if_true], copies),
+        "nodes_falseleafs": np.tile(is_leaf[if_false], copies),
+        "leaf_targetids": nodes.output[nodes.tree[leaves]] + np.arange(copies)[:, None],
     }
     attributes: dict = {name: numpy_helper.from_array(array) for name, array in tensors.items()}
     attributes |= {name: array.astype(int).ravel().tolist() for name, array in integers.items()}
@@ -106,22 +142,26 @@ def _link(model: Model, outputs: int) -> list[NodeProto]:
             count = _constant("count", np.array([outputs], np.int64))
             return [count, helper.make_node("TopK", ["raw", "count"], ["prediction", "order"], largest=0)]
         case "softplus":
-            steps = (helper.make_node(operator, inputs, [output]) for output, operator, *inputs in _SOFTPLUS)
-            return [_constant("one", np.ones(())), *steps]
+            return _softplus()
     raise link_error(model, "ONNX")
 
 
-# onnxruntime has no Softplus in float64, and ONNX no log1p. This is max(raw, 0) + log(1 + e) with e = exp(-|raw|),
-# where the logarithm is kept between its bounds e / (1 + e) and e, which take over as 1 + e rounds to 1.
-_SOFTPLUS = (
-    ("size", "Abs", "raw"),
-    ("minus_size", "Neg", "size"),
-    ("e", "Exp", "minus_size"),
-    ("one_plus_e", "Add", "one", "e"),
-    ("log", "Log", "one_plus_e"),
-    ("lower", "Div", "e", "one_plus_e"),
-    ("raised", "Max", "log", "lower"),
-    ("log1p", "Min", "raised", "e"),
-    ("positive", "Relu", "raw"),
-    ("prediction", "Add", "positive", "log1p"),
-)
+def _softplus() -> list[NodeProto]:
+    """`max(raw, 0) + log(1 + e)` with `e = exp(-|raw|)`, as onnxruntime has no Softplus in float64.
+
+    Nor has ONNX a log1p, so the logarithm is kept between its bounds e / (1 + e) and e, which take over as 1 + e rounds
+    to 1.
+    """
+    return [
+        _constant("one", np.ones(())),
+        helper.make_node("Abs", ["raw"], ["size"]),
+        helper.make_node("Neg", ["size"], ["minus_size"]),
+        helper.make_node("Exp", ["minus_size"], ["e"]),
+        helper.make_node("Add", ["one", "e"], ["one_plus_e"]),
+        helper.make_node("Log", ["one_plus_e"], ["log"]),
+        helper.make_node("Div", ["e", "one_plus_e"], ["lower"]),
+        helper.make_node("Max", ["log", "lower"], ["raised"]),
+        helper.make_node("Min", ["raised", "e"], ["log1p"]),
+        helper.make_node("Relu", ["raw"], ["positive"]),
+        helper.make_node("Add", ["positive", "log1p"], ["prediction"]),
+    ]

@@ -1,13 +1,13 @@
 """What both exports share: the numbers that stand for categories, and the columns that no export can split on."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
 from jaxboost.data.schema import Column, labels
+from jaxboost.model.arrays import unpack_sets
 from jaxboost.model.model import Model
-from jaxboost.model.nodes import Nodes, unpack_sets
+from jaxboost.model.nodes import Nodes
 
 MAX_OWN_CODE = 2**17  # XGBoost keeps, in each split, a bit for every code up to the largest
 
@@ -31,9 +31,11 @@ def split_features(nodes: Nodes) -> list[int]:
 
 def portable_nodes(model: Model) -> Nodes:
     """The model's nodes, once it is certain that a matrix of floats can drive them."""
-    nodes, names = model.nodes(), labels(model.columns)
+    nodes = model.nodes()
+    names = labels(model.columns)
     for feature in split_features(nodes):
-        column, name = model.columns[feature], names[feature]
+        column = model.columns[feature]
+        name = names[feature]
         if column.kind in ("datetime", "duration"):
             raise ValueError(
                 f"The model splits on column {name!r}, a {column.kind}, but an exported model takes only floats. "
@@ -53,7 +55,7 @@ def portable_nodes(model: Model) -> Nodes:
     return nodes
 
 
-def listed_codes(nodes: Nodes) -> dict[int, Any]:
+def listed_codes(nodes: Nodes) -> dict[int, np.ndarray]:
     """For each categorical split, the ascending codes that do not go the way of a missing value.
 
     Both formats send a code that a split does not list to one fixed side. Making that the missing side takes care of
@@ -63,13 +65,15 @@ def listed_codes(nodes: Nodes) -> dict[int, Any]:
     for feature in np.unique(nodes.feature[nodes.categorical]).tolist():
         code = codes(nodes.columns[feature])
         for node in np.flatnonzero(nodes.feature == feature).tolist():
-            listed[node] = np.sort(code[unpack_sets(nodes.categories[node], len(code)) != nodes.missing_left[node]])
+            goes_left = unpack_sets(nodes.categories[node], len(code))
+            listed[node] = np.sort(code[goes_left != nodes.missing_left[node]])
     return listed
 
 
 def link_error(model: Model, target: str) -> ValueError:
     link = model.inverse_link
+    described = f"the inverse link {link!r}" if isinstance(link, str) else "a custom inverse link"
     return ValueError(
-        f"{target} cannot hold {f'the inverse link {link!r}' if isinstance(link, str) else 'a custom inverse link'}. "
+        f"{target} cannot hold {described}. "
         'Export the raw scores, with dataclasses.replace(model, inverse_link="identity"), and apply the link to them.'
     )
