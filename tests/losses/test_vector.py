@@ -58,6 +58,27 @@ def test_each_target_keeps_the_link_domain_curvature_and_columns_of_its_loss():
     np.testing.assert_array_equal(loss.domain.holds(TARGETS[0]), TARGETS[0] > 0)
 
 
+@pytest.mark.parametrize("given", ["poisson", losses.poisson, losses.poisson()])
+def test_a_target_takes_a_built_in_by_name_by_function_or_made(given):
+    loss = losses.multi_target(3, given)
+    assert (loss.inverse_link, loss.domain.description) == ("exp", "y >= 0")
+    np.testing.assert_allclose(values(loss, RAW, LABELS), special.kl_div(LABELS, np.exp(RAW)).sum(1), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "error", "message"),
+    [
+        ("softmax", TypeError, r"softmax\(n_classes\)"),
+        (losses.quantiles, TypeError, r"quantiles\(levels\)"),
+        ("normal_nll", ValueError, "one score for one row"),
+        ("mae", ValueError, "Did you mean 'absolute'"),
+    ],
+)
+def test_a_target_knows_every_built_in_even_those_that_it_refuses(given, error, message):
+    with pytest.raises(error, match=message):
+        losses.multi_target(3, given)
+
+
 def test_a_class_is_a_whole_number_in_range():
     assert losses.softmax(3).domain.holds(np.array([0, 2, -1, 3, 0.5])).tolist() == [True, True, False, False, False]
 
