@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.scipy.special import log_ndtr
 from jax.typing import ArrayLike
 
@@ -14,6 +15,7 @@ from jaxboost.losses.loss import Domain, Loss, between
 _EXTREME_LOWEST = -15  # below which the extreme value distribution's log CDF is z, to float32's precision
 _EXTREME_HIGHEST = 5  # above which it is 0
 _LEAST_LOG_RATIO = 1e-30  # between an interval's two tails, so that its probability is never 0
+_LEAST_LOG_HAZARD = -35  # below the highest. With weights of at most 1, it keeps the Hessian's 1/at_risk² in float32
 
 
 class _Error(NamedTuple):
@@ -114,20 +116,52 @@ def cox() -> Loss:
 
 
 def _cox(raw: jax.Array, y: jax.Array, event: jax.Array, where: jax.Array, weight: jax.Array) -> jax.Array:
-    # The floor, and weights of at most 1, keep 1/at_risk² in the Hessian within float32.
-    highest, heaviest = jax.lax.stop_gradient((raw.max(where=where, initial=-jnp.inf), weight.max()))
-    score = jnp.maximum(jnp.where(where, raw - highest, 0), -35)
-    place = _places(y)
-    leaving = jnp.zeros_like(raw).at[place].add(weight / heaviest * jnp.exp(score))
-    at_risk = jnp.where(where, jax.lax.cumsum(leaving, reverse=True)[place], 1)
-    return (weight * event * (jnp.log(at_risk) + jnp.log(heaviest) - score)).sum()
+    """Rows are sorted by time, so that a risk set is a suffix.
+
+    Neither the value nor its derivatives scatter, since a GPU adds scattered floats in an order that varies.
+    """
+    highest = lax.stop_gradient(raw.max(where=where, initial=-jnp.inf))
+    heaviest = lax.stop_gradient(weight.max())
+    log_hazard = jnp.maximum(jnp.where(where, raw - highest, 0), _LEAST_LOG_HAZARD)
+
+    times, order = lax.sort_key_val(lax.stop_gradient(y), jnp.arange(len(y)))
+    place = jnp.argsort(order, stable=False)
+    log_hazard = _permute(log_hazard, order, place)
+    events = _permute(weight * event, order, place)
+    weight = _permute(weight, order, place)
+
+    # Tied rows share the risk set of the first of them, which therefore stands for all their events.
+    is_first = jnp.concatenate([jnp.array([True]), times[1:] > times[:-1]])
+    tied_events = jnp.where(is_first, _suffix_sums_of_ties(events, times), 0)
+    at_risk = lax.cumsum(weight / heaviest * jnp.exp(log_hazard), reverse=True)
+    log_at_risk = jnp.log(jnp.where(is_first & (at_risk > 0), at_risk, 1)) + jnp.log(heaviest)
+    return (tied_events * log_at_risk - events * log_hazard).sum()
 
 
-def _places(y: jax.Array) -> jax.Array:
-    """(rows,) the number of earlier times, which tied rows share."""
-    times, order = jax.lax.sort_key_val(y, jnp.arange(len(y)), is_stable=False)
-    first = jax.lax.cummax(jnp.where(times > jnp.roll(times, 1), jnp.arange(len(y)), 0))
-    return jnp.zeros_like(order).at[order].set(first)
+def _permute(values: jax.Array, order: jax.Array, inverse: jax.Array) -> jax.Array:
+    """`values[order]`, whose gradient is a gather by the inverse permutation where that of indexing is a scatter.
+
+    It is posed as the solution of `x[inverse] = values`, since a linear solve, unlike `jax.custom_vjp`, may be given
+    its transpose and still be differentiated in both modes.
+    """
+    return lax.custom_linear_solve(
+        lambda x: x[inverse], values, solve=lambda _, b: b[order], transpose_solve=lambda _, b: b[inverse]
+    )
+
+
+def _suffix_sums_of_ties(values: jax.Array, times: jax.Array) -> jax.Array:
+    """For rows sorted by time, the sum of each one's value and those of the tied rows after it.
+
+    This is Hillis and Steele's scan. Differences of one running sum would round a light row away among many.
+    """
+    row = jnp.arange(len(times))
+
+    def add_rows_ahead(step: jax.Array, sums: jax.Array) -> jax.Array:
+        distance = 1 << step
+        is_tied = (jnp.roll(times, -distance) == times) & (row < len(times) - distance)
+        return sums + jnp.where(is_tied, jnp.roll(sums, -distance), 0)
+
+    return lax.fori_loop(0, (len(times) - 1).bit_length(), add_rows_ahead, values)
 
 
 def _is_follow_up(y: jax.Array, event: jax.Array) -> jax.Array:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -97,6 +98,45 @@ def test_cox_is_the_partial_likelihood_with_ties_and_weights():
     np.testing.assert_allclose(g, (weight * event / at_risk.sum(1)) @ at_risk - weight * event, atol=1e-5)
     assert call(raw + 100, time, weight, event=event)[0] == pytest.approx(value, rel=1e-4)
     assert np.isfinite(call(1e3 * raw - 1e4 * time, time, 1e-9 * weight, event=event)[0])
+
+
+@pytest.mark.parametrize("distinct_times", [1, 5, 1000])
+def test_cox_has_the_derivatives_of_the_sum_over_all_pairs(distinct_times):
+    (raw, _, weight), event = group(37), np.arange(37) % 3 > 0
+    time = np.random.default_rng(0).integers(distinct_times, size=37) * 1.0
+
+    def ours(raw, weight):
+        return losses.cox().fn(raw, time, event, weight > 0, weight)
+
+    def by_pairs(raw, weight):
+        at_risk = (time[None] >= time[:, None]) @ (weight * jnp.exp(raw))
+        return (weight * event * (jnp.log(at_risk) - raw)).sum()
+
+    def derivatives(loss):
+        return jax.jit(lambda *at: (jax.jacfwd(loss, (0, 1))(*at), jax.hessian(loss, (0, 1))(*at)))(raw, weight)
+
+    for actual, expected in zip(*map(jax.tree.leaves, map(derivatives, (ours, by_pairs))), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_cox_and_its_derivatives_do_not_scatter():
+    """A GPU adds scattered floats in an order that varies from run to run."""
+    raw, time, weight = group(30)
+
+    def cox(raw, time, weight):
+        return losses.cox().fn(raw, time, time > 0, weight > 0, weight)
+
+    def gather(raw, time, weight):
+        return (raw[time.astype(int)] ** 2).sum()
+
+    def scatters(loss):
+        def with_derivatives(*at):
+            return jax.jvp(jax.value_and_grad(loss, (0, 2)), at, at)
+
+        return "stablehlo.scatter" in jax.jit(with_derivatives).lower(raw, time, weight).as_text()
+
+    assert scatters(gather)
+    assert not scatters(cox)
 
 
 def test_cox_learns_a_hazard_ratio_from_censored_and_tied_times():
