@@ -36,8 +36,8 @@ _COUNTS = {
     "random_state": (0, 2**32 - 1),
 }
 _FRACTIONS = ("subsample", "colsample_bytree", "colsample_bylevel")
-_PENALTIES = ("reg_lambda", "reg_alpha", "leaf_penalty", "min_child_weight")
-_OPTIONAL = ("max_leaves", "early_stopping_rounds", "reg_lambda", "min_child_weight")
+_PENALTIES = ("reg_lambda", "reg_alpha", "leaf_penalty", "min_child_weight", "feature_reuse_penalty")
+_OPTIONAL = ("max_leaves", "early_stopping_rounds", "reg_lambda", "min_child_weight", "feature_reuse_penalty")
 TRACED = ("learning_rate", *_PENALTIES, *_FRACTIONS, "intercept", "random_state")
 
 
@@ -56,6 +56,8 @@ class Config:
         reg_alpha: α.
         leaf_penalty: γ, the gain that a split must exceed. XGBoost's `gamma` is twice this.
         min_child_weight: The least summed curvature of a leaf. None chooses it as for `reg_lambda`.
+        feature_reuse_penalty: How strongly a feature is discounted at the depths where recent trees used it. 0 makes
+            every split the greedy one. None is 1.5 under `method="auto"`, and 0 under "newton" and "gradient".
         subsample: The chance of a row to take part in a round.
         colsample_bytree: The share of features that a tree may use.
         colsample_bylevel: The share of the tree's features that a level may use.
@@ -78,6 +80,7 @@ class Config:
     reg_alpha: Number = 0.0
     leaf_penalty: Number = 0.0
     min_child_weight: Number | None = None
+    feature_reuse_penalty: Number | None = None
     subsample: Number = 1.0
     colsample_bytree: Number = 1.0
     colsample_bylevel: Number = 1.0

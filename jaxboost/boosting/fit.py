@@ -4,28 +4,29 @@ import contextlib
 import dataclasses
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxboost.boosting import chunks, resume
-from jaxboost.boosting.problem import Problem, is_traced, prepare, strains_float32
-from jaxboost.boosting.sharding import sharded
-from jaxboost.boosting.start import State, refreshed, start
-from jaxboost.boosting.step import advance
-from jaxboost.boosting.transforms import compiled
+from jaxboost.boosting import collect, loop, resume
+from jaxboost.boosting.collect import joined, on_host
+from jaxboost.boosting.loop import Record
+from jaxboost.boosting.placement import placed
+from jaxboost.boosting.precision import strains_float32
+from jaxboost.boosting.prepare import prepare
+from jaxboost.boosting.problem import Problem
+from jaxboost.boosting.run.flow import is_traced, is_tracing
+from jaxboost.boosting.state import State
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, checked
 from jaxboost.data.shards import hosts_of
+from jaxboost.kernels.layout import Array
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.loss import Loss
 from jaxboost.model import assemble
-from jaxboost.model.model import RULES, Model, split_intercept
+from jaxboost.model.model import Model
 from jaxboost.model.status import Status, raise_for
 from jaxboost.model.tree import Tree
-from jaxboost.trees import levels
 
 _DEFAULTS = Config()
 _CALLBACK_ROUNDS = 10
@@ -38,7 +39,7 @@ def fit(
     *,
     valid: Dataset | None = None,
     init_model: Model | None = None,
-    callback: Callable[[Model], Any] | None = None,
+    callback: Callable[[Model], object] | None = None,
     progress: bool | None = None,
 ) -> Model:
     """Boost trees to minimise `loss`. It may be called under `jax.jit`, `jax.vmap` and `jax.grad`.
@@ -55,68 +56,51 @@ def fit(
     Raises:
         KeyboardInterrupt: On Ctrl-C, with the rounds so far as its `model`.
     """
-    loss, (data, valid) = as_loss(loss), _checked(data, valid)
-    traced = is_traced(loss, data, config, valid, init_model)
-    with _precision(data, traced):
+    loss = as_loss(loss)
+    data, valid = _checked(data, valid)
+    with _precision(data, may_switch=not is_traced(loss, data, config, valid, init_model)):
+        old_trees = None
         with hosts_of(data.mesh).together():
-            old_trees = None if init_model is None else resume.kept_trees(init_model, loss, data)
-        if init_model is not None:
-            config = dataclasses.replace(config, intercept=init_model.intercept)
-        problem = prepare(loss, data, config, valid)
-        if not traced and data.mesh is None:
-            problem = jax.device_put(problem)  # once, or each chunk would copy the targets again
-        if old_trees is not None and (len(old_trees.shape) > 1) != problem.plan.tree_per_output:
-            raise ValueError("init_model was fitted with another multi_strategy than this Config has.")
-        state = start(problem)
-        history = [jax.tree.map(lambda value: _on_host(value)[None], state.losses)]
-        if init_model is not None and old_trees is not None:
-            state, losses = resume.resume(problem, state, data.edges, init_model, old_trees)
-            history.append(jax.tree.map(_on_host, losses))
-        _raise_if_failed(state, loss, data, valid)
-
-        def model_of(state: State, rounds: list[chunks.Rounds], *, keep_best: bool = False) -> Model:
-            trees = _trees(problem, data, _concatenated([grown for grown, _ in rounds]), old_trees)
-            losses = _concatenated(history + [losses for _, losses in rounds])
-            return _model(loss, problem, state, trees, losses, state.best_round if keep_best else state.round)
-
-        keep_best = bool(config.early_stopping_rounds)
-        if is_traced(problem, state):  # under `grad` alone, a rate is traced and the start is not
+            if init_model is not None:
+                old_trees = resume.kept_trees(init_model, loss, data)
+                config = dataclasses.replace(config, intercept=init_model.intercept)
+        with placed(prepare(loss, data, config, valid), init_model) as problem:
+            run, state = _begin(_Run(loss, data, valid, problem, old_trees, []), init_model)
+            if not is_tracing():
+                return _run_rounds(run, state, config.n_estimators, callback, progress)
             if callback is not None:
                 raise TypeError(
                     "A callback cannot run under a JAX transform. Use `init` and `step` in a scan of your own."
                 )
-            state, found = chunks.in_one_scan(problem, state, np.zeros((config.n_estimators, 0), bool))
-            return model_of(state, [found], keep_best=keep_best)
-        return model_of(*_run(problem, state, config.n_estimators, model_of, callback, progress), keep_best=keep_best)
+            state, records = loop.all_rounds(problem, state, config.n_estimators)
+            return run.model(state, records, state.progress.best_round)
 
 
 def init(
     loss: Loss | Callable | str, data: Dataset, config: Config = _DEFAULTS, *, valid: Dataset | None = None
 ) -> State:
     """The state before the first round: the intercept, and the scores it gives."""
-    state = start(_problem(loss, data, config, valid))
+    with placed(_problem(loss, data, config, valid)) as problem:
+        state = loop.start(problem)
     _raise_if_failed(state, as_loss(loss), data, valid)
-    return state
+    return resume.with_offsets(problem, state)
 
 
 def step(
     loss: Loss | Callable | str, data: Dataset, config: Config, state: State, *, valid: Dataset | None = None
 ) -> tuple[State, tuple[Tree, dict[str, jax.Array]]]:
-    """One round, as the body of a `lax.scan`: the next state, the round's tree, and the mean losses after it."""
+    """One round, as the body of a `lax.scan`: the next state, the round's tree, and the losses after it."""
     problem = _problem(loss, data, config, valid)
-    wanted = problem.train.objective.outputs, len(problem.train.objective.y)
-    if state.raw.shape != wanted or (state.valid_raw is None) != (valid is None):
+    objective = problem.train.objective
+    is_same_shape = state.raw.shape == (objective.outputs, len(objective.y)) and len(state.usage) == problem.plan.trees
+    if not is_same_shape or (state.scores.valid is None) != (valid is None):
         raise ValueError(
             "This state belongs to other data, another loss, or another validation set. Make one with `init`."
         )
-    state, grown = _advance(problem, state)
-    return state, (_trees(problem, data, grown), state.losses)
-
-
-@compiled
-@sharded
-def _advance(problem: Problem, state: State) -> tuple[State, levels.Grown]:
-    return advance(problem, refreshed(problem, state))  # the loss and the weights may differ from step to step
+    with placed(problem, state) as problem:
+        state, record = resume.step_afresh(loop.with_rule_in_use(problem, state), state)
+    _raise_if_failed(state, as_loss(loss), data, valid)
+    return resume.with_offsets(problem, state), (collect.trees_of(problem, data, record), state.losses)
 
 
 def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Config = _DEFAULTS) -> Model:
@@ -124,42 +108,126 @@ def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Conf
 
     Gains and covers stay those of the first fit. A leaf that no row reaches gets 0.
     """
-    loss, data = as_loss(loss), checked(data)
+    loss = as_loss(loss)
+    data = checked(data)
     if config.monotone_constraints:
         raise ValueError("refit cannot keep monotone_constraints. Use fit.")
-    with _precision(data, is_traced(loss, data, config, model)):
+    with _precision(data, may_switch=not is_traced(loss, data, config, model)):
         with hosts_of(data.mesh).together():
             trees = resume.kept_trees(model, loss, data)
         problem = prepare(loss, data, dataclasses.replace(config, early_stopping_rounds=None), None)
-        first = start(problem)
-        state, values, losses = resume.refitted(
-            problem, first, data.edges, dataclasses.replace(trees, columns=()), model.kept_rounds
-        )
+        with placed(resume.with_limits_of(problem, trees), model) as problem:
+            state = loop.start(problem)
+            history = [_first_losses(state)]
+            if len(trees):
+                state, records = resume.refitted(problem, state, data.edges, trees, model.kept_rounds)
+                history.append(jax.tree.map(on_host, records.losses))
+                steps = on_host(records.steps)[..., : trees.cover.shape[-1]]
+                values = steps if trees.shape[1:] else steps.swapaxes(1, 2).reshape(trees.values.shape)
+                trees = dataclasses.replace(trees, values=values)
         _raise_if_failed(state, loss, data, None)
-        history = {"train": _on_host(jnp.append(first.losses["train"], losses))}
-        return _model(
-            loss, problem, state, dataclasses.replace(trees, values=_on_host(values)), history, model.kept_rounds
-        )
+        return collect.model_of(loss, problem, state, trees, joined(history), model.kept_rounds)
 
 
-def _problem(loss: Any, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    """A call of `fit`. `history` has the losses before its own rounds, and `old_trees` those of `init_model`."""
+
+    loss: Loss
+    data: Dataset
+    valid: Dataset | None
+    problem: Problem
+    old_trees: Tree | None
+    history: list[dict[str, Array]]
+
+    def model(self, state: State, records: Record, kept: Array) -> Model:
+        trees = collect.trees_of(self.problem, self.data, records)
+        if self.old_trees is not None:
+            trees = assemble.concatenate(self.old_trees, trees)
+        history = joined([*self.history, jax.tree.map(on_host, records.losses)])
+        return collect.model_of(self.loss, self.problem, state, trees, history, kept)
+
+
+def _begin(run: _Run, init_model: Model | None) -> tuple[_Run, State]:
+    problem = run.problem
+    if run.old_trees is not None and (len(run.old_trees.shape) > 1) != (problem.plan.trees > 1):
+        raise ValueError("init_model was fitted with another multi_strategy than this Config has.")
+    state = loop.start(problem)
+    history = [_first_losses(state)]
+    if init_model is not None and run.old_trees is not None:
+        state, losses = resume.resume(problem, state, run.data.edges, init_model, run.old_trees)
+        history.append(jax.tree.map(on_host, losses))
+    _raise_if_failed(state, run.loss, run.data, run.valid)
+    return dataclasses.replace(run, history=history), state
+
+
+def _run_rounds(
+    run: _Run, state: State, rounds: int, callback: Callable[[Model], object] | None, progress: bool | None
+) -> Model:
+    from tqdm import tqdm
+
+    hosts = hosts_of(run.data.mesh)
+    has_callback = any(hosts.gather(callback is not None))
+    records = collect.Records(run.problem, state)
+    first_round = int(state.progress.round)
+
+    def model_so_far(*, at_best: bool = False) -> Model:
+        done = np.asarray(state.progress.round)
+        return run.model(state, records.first(done - first_round), state.progress.best_round if at_best else done)
+
+    def is_stopped() -> bool:
+        with hosts.together():
+            stops = callback is not None and bool(callback(model_so_far()))
+        return any(hosts.gather(stops))
+
+    done = 0
+    try:
+        with tqdm(total=rounds, unit="round", disable=_hides_bar(progress), leave=bool(progress)) as bar:
+            for done, (following, record) in enumerate(loop.each_round(run.problem, state, rounds), 1):
+                records.add(record)  # before the state, so that Ctrl-C never finds a state without its trees
+                state = following
+                if bar.update():
+                    bar.set_postfix({name: float(loss) for name, loss in state.losses.items()})
+                if has_callback and done % _CALLBACK_ROUNDS == 0 and not state.fault.status and is_stopped():
+                    break
+        _raise_if_failed(state, run.loss, run.data, run.valid)
+        if has_callback and (done % _CALLBACK_ROUNDS or not done):
+            is_stopped()
+    except KeyboardInterrupt as interrupt:
+        interrupt.model = model_so_far() if done else None  # type: ignore[attr-defined]
+        raise
+    return model_so_far(at_best=True)
+
+
+def _hides_bar(progress: bool | None) -> bool | None:
+    """As tqdm takes it: None hides the bar except on a terminal."""
+    if progress is not None:
+        return not progress
+    return False if "ipykernel" in sys.modules else None
+
+
+def _first_losses(state: State) -> dict[str, Array]:
+    return {name: on_host(loss)[None] for name, loss in state.losses.items()}
+
+
+def _problem(loss: Loss | Callable | str, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
     data, valid = _checked(data, valid)
-    with _precision(data, traced=True):
+    with _precision(data, may_switch=False):
         return prepare(as_loss(loss), data, config, valid)
 
 
 def _checked(data: Dataset, valid: Dataset | None) -> tuple[Dataset, Dataset | None]:
     data = checked(data)
     hosts_of(data.mesh).require_same(**{"use of valid": valid is not None})
-    return data, valid and checked(valid)
+    return data, None if valid is None else checked(valid)
 
 
-def _precision(data: Dataset, traced: bool) -> contextlib.AbstractContextManager:
+def _precision(data: Dataset, *, may_switch: bool) -> contextlib.AbstractContextManager:
     """float64, for this thread and this fit alone, if the data gain by it. A transform refuses those that need it."""
-    bounds = (2.0**16, 2.0**50) if traced else (2.0**10, 2.0**30)
+    bounds = (2.0**10, 2.0**30) if may_switch else (2.0**16, 2.0**50)
     if jax.dtypes.canonicalize_dtype(float) == np.float64 or not strains_float32(data, *bounds):
         return contextlib.nullcontext()
-    if traced:
+    if not may_switch:
         raise ValueError(
             "float32 cannot tell these targets, offsets or extra columns apart. A plain `fit` changes to float64 by "
             "itself; around a transform, `init` or `step`, use `with jax.enable_x64(True):`, or centre and scale them."
@@ -167,36 +235,15 @@ def _precision(data: Dataset, traced: bool) -> contextlib.AbstractContextManager
     return jax.enable_x64(True)
 
 
-def _run(
-    problem: Problem, state: State, n_rounds: int, model_of: Callable, callback: Any, progress: bool | None
-) -> tuple[State, list]:
-    from tqdm import tqdm
-
-    done: tuple[State, list] = state, []  # replaced whole, so that Ctrl-C never finds it half updated
-    hosts = hosts_of(problem.plan.mesh)
-    hidden = not progress if progress is not None else False if "ipykernel" in sys.modules else None
-    try:
-        with tqdm(total=n_rounds, unit="round", disable=hidden, leave=bool(progress)) as bar:
-            for now, found in chunks.in_chunks(problem, state, n_rounds, _CALLBACK_ROUNDS if callback else n_rounds):
-                done = now, [*done[1], found]
-                bar.set_postfix({name: losses[-1] for name, losses in found[1].items() if len(losses)}, refresh=False)
-                bar.update(len(found[1]["train"]))
-                with hosts.together():
-                    stops = callback is not None and bool(callback(model_of(*done)))
-                if any(hosts.gather(stops)):
-                    break
-    except KeyboardInterrupt as interrupt:
-        interrupt.model = model_of(*done) if done[1] else None  # type: ignore[attr-defined]
-        raise
-    return done
-
-
 def _raise_if_failed(state: State, loss: Loss, data: Dataset, valid: Dataset | None) -> None:
-    if isinstance(state.status, jax.core.Tracer) or not state.status:
+    if isinstance(state.fault.status, jax.core.Tracer):
         return
-    status, (slot, in_valid) = int(state.status), map(int, state.fault)
-    name, rows = ("validation", valid) if in_valid and valid else ("training", data)
-    where = _row_at(slot, rows, name) if slot >= 0 else ""
+    status, slot, in_valid = map(int, jax.device_get(state.fault))
+    if status == Status.OK:
+        return
+    where = ""
+    if slot >= 0:
+        where = _row_at(slot, valid, "validation") if in_valid and valid else _row_at(slot, data, "training")
     if status == Status.BAD_TARGET and loss.domain:
         raise ValueError(f"{where}the loss needs {loss.domain.description}.")
     raise_for(status, where)
@@ -205,46 +252,9 @@ def _raise_if_failed(state: State, loss: Loss, data: Dataset, valid: Dataset | N
 def _row_at(slot: int, data: Dataset, name: str) -> str:
     """The start of a message about a padded row, in the user's own numbering."""
     row = data.shards.local_slot(slot) if data.shards else slot
-    rows = hosts_of(data.mesh).gather(row if row is None or data.order is None else int(data.order[row]))
+    if row is not None and data.order is not None:
+        row = int(data.order[row])
+    rows = hosts_of(data.mesh).gather(row)
     process = next(process for process, row in enumerate(rows) if row is not None)
-    return f"Process {process}: " * (len(rows) > 1) + f"Row {rows[process]} of the {name} data: "
-
-
-def _on_host(array: Any) -> Any:
-    return array if isinstance(array, jax.core.Tracer) else np.asarray(array)
-
-
-def _concatenated(parts: list) -> Any:
-    def join(*arrays: Any) -> Any:
-        return (np if all(isinstance(array, np.ndarray) for array in arrays) else jnp).concatenate(arrays)
-
-    return jax.tree.map(join, *parts)
-
-
-def _trees(problem: Problem, data: Dataset, grown: levels.Grown, before: Tree | None = None) -> Tree:
-    plan, grown = problem.plan, jax.tree.map(_on_host, grown)
-    if not plan.tree_per_output:
-        axis = grown.gain.ndim - 3
-        grown = jax.tree.map(lambda array: array.squeeze(axis), grown)
-    vector_leaves = problem.train.objective.n_outputs is not None and not plan.tree_per_output
-    trees = assemble.to_tree(grown, data.edges, data.columns, vector_leaves=vector_leaves)
-    return trees if before is None else assemble.concatenate(before, trees)
-
-
-def _model(loss: Loss, problem: Problem, state: State, trees: Tree, history: dict[str, Any], kept: Any) -> Model:
-    constant, status, kept, uses_secants, memory = jax.tree.map(
-        _on_host, (state.intercept, state.status, kept, state.uses_secants, state.memory)
-    )
-    if isinstance(kept, jax.core.Tracer):
-        is_kept = (jnp.arange(len(trees)) < kept).reshape(-1, *[1] * (trees.values.ndim - 1))
-        trees = dataclasses.replace(trees, values=jnp.where(is_kept, trees.values, 0))
-        history = jax.tree.map(lambda losses: losses * jnp.where(status == 0, 1, np.nan), history)
-    else:
-        trees = trees[: int(kept)]
-    rule = (
-        uses_secants.astype(np.int32)
-        if problem.plan.method == "auto"
-        else np.array(RULES.index(problem.plan.method), np.int32)
-    )
-    terms = split_intercept(constant[0] if loss.n_outputs is None else constant)
-    return Model(trees, terms, history, status, kept, rule, memory, loss.inverse_link)
+    prefix = f"Process {process}: " if len(rows) > 1 else ""
+    return f"{prefix}Row {rows[process]} of the {name} data: "

@@ -1,151 +1,296 @@
-"""The constant that minimises a loss, and whether the loss can be trained at all."""
+"""The constant that minimises a loss.
 
-from typing import Any
+Constants are kept as the steps of a tree with one leaf, from the offsets.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxboost.boosting import rules
-from jaxboost.boosting.guard import guard
-from jaxboost.boosting.leaves import Leaves, newton
-from jaxboost.boosting.line_search import line_search
-from jaxboost.boosting.problem import Examples
+from jaxboost.boosting.arithmetic import epsilon, finite, totals
+from jaxboost.boosting.backtracking import backtrack, full_steps
+from jaxboost.boosting.leaves import Leaves, Point
+from jaxboost.boosting.line_search import Lines, Minima, line_search
+from jaxboost.boosting.newton_step import NewtonSystem, newton_step
+from jaxboost.boosting.run import flow
+from jaxboost.boosting.run.stage import stage, zeros
+from jaxboost.boosting.targets import Targets
 from jaxboost.kernels.dispatch import Kernels
-from jaxboost.model.status import Status
+
+FEW_LEVELS = 2  # a convex loss needs only a start inside its domain
+_UNIT_LEVELS = np.array([1, -1, 0.5, 2, -2, 4, -4], np.float32)
+_FAR_OFF = 1e3  # spreads
+_MOST_SWEEPS = 30
+_MOST_NEWTON_STEPS = 12
+_FARTHER = 64  # times as far as the search went, where an unbounded loss is still falling
+_CLEARLY = 0.01  # of the losses' size
+_REACH = 1e30
+# In epsilons of the sum of what is added up.
+_SAME_LOSS = 16
+_NO_SLOPE = 32
+_TILT = 2
 
 
-def scores(examples: Examples, intercept: jax.Array) -> jax.Array:
-    raw = jnp.broadcast_to(intercept[:, None], (len(intercept), len(examples.objective.y)))
-    return raw if examples.offset is None else raw + examples.offset
+class Height(NamedTuple):
+    """The loss at a constant.
+
+    Attributes:
+        loss: The sum of its finite terms.
+        size: That of their sizes, which its rounding goes by.
+        undefined: How many terms are not finite.
+        G, abs_G, H: (outputs,) the sums of g, |g| and h.
+    """
+
+    loss: jax.Array
+    size: jax.Array
+    undefined: jax.Array
+    G: jax.Array
+    abs_G: jax.Array
+    H: jax.Array
 
 
-def one_leaf(kernels: Kernels, examples: Examples) -> Leaves:
-    return Leaves(kernels, examples.objective, jnp.zeros((1, len(examples.objective.y)), np.int32), 1)
+class Profile(NamedTuple):
+    """The loss where all outputs are at one of a few (levels,). Those not looked at have infinite losses."""
+
+    levels: jax.Array
+    loss: jax.Array
+    size: jax.Array
+    undefined: jax.Array
+    steepness: jax.Array
 
 
-def target_scale(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
-    """The mean of the targets' first column, and its mean distance from that: never 0."""
-    weight = examples.objective.weight
-    y = jnp.where(weight > 0, examples.objective.y.reshape(len(weight), -1)[:, 0], 0)
-    total, count = kernels.total(weight * y, weight)
-    spread = kernels.total(weight * abs(y - total / count))[0] / count
-    return total / count, jnp.where(spread > 0, spread, jnp.where(total != 0, abs(total / count), 1))
+@stage
+def as_steps(constant: jax.Array, *, outputs: int, capacity: int) -> jax.Array:
+    """From one number, or (outputs,)."""
+    return jnp.broadcast_to(jnp.reshape(constant, (-1, 1)), (outputs, capacity))
 
 
-def find(kernels: Kernels, examples: Examples) -> tuple[jax.Array, jax.Array]:
-    """The (outputs,) intercept, and a `Status`: OK, NO_GRADIENT or UNBOUNDED."""
-    objective, (mean, spread) = examples.objective, target_scale(kernels, examples)
-    ones, epsilon = jnp.ones(objective.outputs, mean.dtype), np.finfo(mean.dtype).eps
+@stage
+def of_steps(steps: jax.Array) -> jax.Array:
+    return steps[:, 0]
 
-    def loss(intercept: jax.Array) -> jax.Array:
-        return kernels.total(objective.values(scores(examples, intercept)))[0]
 
-    def look(start: jax.Array) -> tuple[jax.Array, ...]:
-        raw = scores(examples, start * ones)
-        values, slopes = objective.values(raw), abs(objective.gradient(raw)).sum(0)
-        value, no_value = kernels.total(rules.finite(values), 1.0 - jnp.isfinite(values))
-        return value, no_value, *kernels.total(slopes)
+def height_at(root: Leaves, steps: jax.Array) -> Height:
+    return height_of(root.point_after(steps), kernels=root.kernels)
 
-    # The best of a few starts, so that a loss with several minima, or defined on part of the line, starts well.
-    starts = jnp.concatenate(
-        [jnp.array([0, 1, -1, 0.5], mean.dtype), mean + spread * np.array([0, -1, 1, -0.5, 0.5, -1e3, 1e3], np.float32)]
+
+@stage
+def height_of(point: Point, *, kernels: Kernels) -> Height:
+    terms = finite(point.terms)
+    loss, size, undefined = totals(kernels, jnp.concatenate([terms, abs(terms), 1.0 - jnp.isfinite(point.terms)]))[0]
+    return Height(loss, size, undefined, *kernels.total(point.g, abs(point.g), point.h))
+
+
+@stage
+def empty_profile(targets: Targets) -> Profile:
+    """Levels that suit a score on the scale of the targets, or on that of log-odds. 0 comes first, and wins ties."""
+    far_off = targets.median + targets.spread * np.array([-_FAR_OFF, _FAR_OFF], np.float32)
+    levels = jnp.concatenate([jnp.zeros(1), targets.median[None], _UNIT_LEVELS, targets.quantiles, far_off])
+    unknown = jnp.full_like(levels, np.inf)
+    return Profile(levels, unknown, unknown, unknown, jnp.zeros_like(levels))
+
+
+def fill(root: Leaves, profile: Profile, count: flow.Scalar) -> Profile:
+    """With the loss at its first `count` levels."""
+
+    def look(index: flow.Scalar, profile: Profile) -> Profile:
+        steps = _level(profile.levels, index, outputs=root.objective.outputs, capacity=root.capacity)
+        return _record(profile, index, height_at(root, steps))
+
+    return flow.for_loop(count, look, profile)
+
+
+@stage
+def _level(levels: jax.Array, index: flow.Scalar, *, outputs: int, capacity: int) -> jax.Array:
+    return jnp.full((outputs, capacity), levels[index])
+
+
+@stage
+def _record(profile: Profile, index: flow.Scalar, height: Height) -> Profile:
+    entry = Profile(profile.levels[index], height.loss, height.size, height.undefined, height.abs_G.sum())
+    return jax.tree.map(lambda values, value: values.at[index].set(value), profile, entry)
+
+
+@stage
+def lowest_level(profile: Profile) -> jax.Array:
+    """The first of those that are as low as any, among those where the loss is defined for the most rows."""
+    loss = jnp.where(profile.undefined == profile.undefined.min(), profile.loss, np.inf)
+    lowest = loss.argmin()
+    is_as_low = loss <= loss[lowest] + _SAME_LOSS * epsilon(loss) * profile.size[lowest]
+    return profile.levels[is_as_low.argmax()]
+
+
+class Minimum(NamedTuple):
+    """The (outputs, capacity) steps to a local minimum.
+
+    Attributes:
+        is_unbounded: Whether the loss is still clearly falling far beyond it.
+        is_enclosed: Whether the loss rises again there, as it does not on a plateau or on the way to infinity.
+    """
+
+    steps: jax.Array
+    is_unbounded: jax.Array
+    is_enclosed: jax.Array
+
+
+class _Descent(NamedTuple):
+    steps: jax.Array
+    height: Height
+    sweeps: jax.Array
+
+
+def minimise(root: Leaves, level: jax.Array, spread: jax.Array) -> Minimum:
+    """Downhill from `level`, by a line search in one output after another."""
+    outputs = root.objective.outputs
+    start = as_steps(level, outputs=outputs, capacity=root.capacity)
+    first = height_at(root, start)
+    tilts = outputs == 1 and not root.objective.couples_rows
+
+    def slopes_after(steps: jax.Array) -> jax.Array:
+        G, abs_G = _sum_gradient(root.gradient_after(steps), kernels=root.kernels)
+        return _slopes(G, abs_G, first.H, capacity=root.capacity, tilts=tilts)
+
+    def sweep(old: _Descent) -> tuple[_Descent, None, jax.Array]:
+        def along(output: flow.Scalar, steps: jax.Array) -> jax.Array:
+            lines = _line(steps, start, output, old.height, spread)
+            return _moved(steps, output, line_search(slopes_after, lines))
+
+        steps = _newton_steps(root, old.steps) if outputs > 1 else old.steps
+        steps = flow.for_loop(outputs, along, steps)
+        height = height_at(root, steps)
+        sweeps, again = _needs_another_sweep(old, steps, height, spread)
+        return _Descent(steps, height, sweeps), None, again
+
+    lowest, _ = flow.repeat(sweep, _Descent(start, first, zeros((), np.int32)))
+    farther = height_at(root, _farther(start, lowest.steps))
+    is_unbounded, is_enclosed = _beyond(first, lowest.height, farther)
+    steps = _centred(root, lowest) if outputs > 1 else lowest.steps
+    return Minimum(steps, is_unbounded, is_enclosed)
+
+
+@stage
+def _sum_gradient(g: jax.Array, *, kernels: Kernels) -> tuple[jax.Array, jax.Array]:
+    G, abs_G = kernels.total(g, abs(g))
+    return G, abs_G
+
+
+@stage
+def _slopes(G: jax.Array, abs_G: jax.Array, first_H: jax.Array, *, capacity: int, tilts: bool) -> jax.Array:
+    if tilts:  # without curvature there may be many equal minima, and a slight tilt picks the lowest from any start
+        slope = G + jnp.where(first_H == 0, _TILT * epsilon(G) * abs_G, 0)
+    else:  # a flat direction stays where it is
+        slope = jnp.where(abs(G) <= _NO_SLOPE * epsilon(G) * abs_G, 0, G)
+    return jnp.where(jnp.arange(capacity)[None] == 0, slope[:, None], 0)
+
+
+@stage
+def _line(steps: jax.Array, start: jax.Array, output: flow.Scalar, height: Height, spread: jax.Array) -> Lines:
+    score = steps[output, 0]
+    precision = epsilon(steps)
+    longest = jnp.where(score == start[0, 0], jnp.minimum(spread, 1 + abs(score)), abs(score) / _FARTHER)
+    newton = abs(height.G[output]) / height.H[output]
+    guess = jnp.where(newton > precision * longest, jnp.minimum(newton, longest), longest)
+    zero = jnp.zeros_like(score)
+    return Lines(
+        origin=steps,
+        direction=as_steps(jnp.arange(len(steps)) == output, outputs=len(steps), capacity=steps.shape[1]) + zero,
+        l2=zero,
+        l1=zero,
+        guess=guess.reshape(1, 1),
+        tolerance=zero + precision,
+        finest=precision * (abs(score) / 2 + longest / 100),
+        reach=zero + _REACH,
+        is_smooth=height.H[output] > 0,
     )
-    starts = jnp.append(starts, _some_targets(kernels, examples))
-    values, undefined, steepness = lax.map(look, starts)
-    undefined = 2 * undefined + ~jnp.isfinite(steepness)
-    values = jnp.where(undefined == undefined.min(), rules.finite(values, np.inf), np.inf)
-    start = starts[(values <= values.min() + 16 * epsilon * abs(values.min())).argmax()] * ones
-
-    # Without curvature there may be many equal minima. A slight tilt picks the lowest, whatever the start.
-    tilt = 2 * epsilon * (kernels.total(rules.exact(objective, scores(examples, start))[1]).sum() == 0)
-
-    def descend(intercept: jax.Array, output: Any) -> tuple[jax.Array, None]:
-        def slope(step: jax.Array) -> jax.Array:
-            g = objective.defined_gradient(scores(examples, intercept + step * unit))[output]
-            total, size = kernels.total(g, abs(g))
-            if objective.outputs == 1 and not objective.couples_rows:
-                return total + tilt * size
-            return jnp.where(abs(total) <= 32 * epsilon * size, 0, total)  # a flat direction stays where it is
-
-        unit = (jnp.arange(len(ones)) == output).astype(mean.dtype)
-        guess = jnp.where(
-            intercept[output] == start[output], jnp.minimum(spread, 1 + abs(start[0])), abs(intercept[output]) / 64
-        )
-        last_bit = epsilon * abs(intercept[output])
-        finest = last_bit / 2 + epsilon * guess / 100
-        step, _ = line_search(slope, guess + 0 * spread, jnp.asarray(epsilon), finest, 1e30)
-        return intercept + unit * jnp.where(abs(step) > last_bit, step, 0), None  # a start on a kink stays there
-
-    def sweep(state: tuple) -> tuple:
-        intercept, _, last, count = state
-        if objective.outputs > 1:
-            intercept = _newton_steps(kernels, examples, intercept)
-        intercept = lax.scan(descend, intercept, jnp.arange(len(ones)))[0]
-        return intercept, last, loss(intercept), count + 1
-
-    def improves(state: tuple) -> jax.Array:
-        _, before, after, count = state
-        return (count < 2) | ((before - after > 4 * epsilon * abs(after)) & (count < 30))
-
-    intercept, _, lowest, _ = lax.while_loop(improves, sweep, (start, values.min(), values.min(), 0))
-    # Is it still falling far beyond where the search ended? And is it flat along all ones, as softmax is?
-    further, centred, shifted = lax.map(
-        loss, jnp.stack([start + 64 * (intercept - start), intercept - intercept.mean(), intercept + 1])
-    )
-    unbounded = (lowest == -np.inf) | (further < lowest - 0.01 * (abs(lowest) + abs(values.min())))
-    is_flat = jnp.maximum(abs(centred - lowest), abs(shifted - lowest)) <= 64 * epsilon * abs(lowest)
-    if objective.outputs > 1:
-        intercept = jnp.where(is_flat & (abs(intercept).max() < 1e3), intercept - intercept.mean(), intercept)
-    is_level = (steepness == 0).all() & (not objective.couples_rows)
-    return intercept, jnp.where(is_level, Status.NO_GRADIENT, jnp.where(unbounded, Status.UNBOUNDED, Status.OK)).astype(
-        np.int32
-    )
 
 
-def _some_targets(kernels: Kernels, examples: Examples) -> jax.Array:
-    """The first few targets: outliers can put the mean where a bounded loss has no slope at all."""
-    weight = examples.objective.weight[:3]
-    is_first = (weight > 0) & (kernels.row_index(len(examples.objective.y))[0] == 0)
-    return kernels.psum(jnp.where(is_first, examples.objective.y[:3].reshape(3, -1)[:, 0], 0).astype(weight.dtype))
+@stage
+def _moved(steps: jax.Array, output: flow.Scalar, minima: Minima) -> jax.Array:
+    length = minima.length[0, 0]
+    is_rounding = abs(length) <= epsilon(steps) * abs(steps[output, 0])  # a start on a kink stays there
+    return steps.at[output].add(jnp.where(is_rounding, 0, length))
 
 
-def _newton_steps(kernels: Kernels, examples: Examples, intercept: jax.Array) -> jax.Array:
+@stage
+def _needs_another_sweep(old: _Descent, steps: jax.Array, new: Height, spread: jax.Array) -> tuple[jax.Array, ...]:
+    """One output needs a second only for precision, if it has come from afar."""
+    sweeps = old.sweeps + 1
+    if len(steps) == 1:
+        return sweeps, (sweeps == 1) & (abs(old.steps[0, 0]) > 2 * abs(steps[0, 0]) + spread)
+    has_fallen = old.height.loss - new.loss > 4 * epsilon(steps) * abs(new.loss)
+    return sweeps, (sweeps == 1) | (has_fallen & (sweeps < _MOST_SWEEPS))
+
+
+@stage
+def _farther(start: jax.Array, steps: jax.Array) -> jax.Array:
+    return start + _FARTHER * (steps - start)
+
+
+@stage
+def _beyond(first: Height, lowest: Height, farther: Height) -> tuple[jax.Array, jax.Array]:
+    """`Minimum.is_unbounded` and `is_enclosed`."""
+    margin = _CLEARLY * (abs(first.loss) + abs(lowest.loss))
+    is_defined = farther.undefined <= lowest.undefined
+    has_overflowed = lowest.undefined > first.undefined
+    is_unbounded = has_overflowed | (is_defined & (farther.loss < lowest.loss - margin))
+    fall = first.loss - lowest.loss
+    return is_unbounded, ~is_defined | (farther.loss - lowest.loss >= _CLEARLY * fall)
+
+
+def _newton_steps(root: Leaves, steps: jax.Array) -> jax.Array:
     """Move all outputs together, which one at a time is slow at when they are many or coupled."""
-    leaves = one_leaf(kernels, examples)
 
-    def step(state: tuple) -> tuple:
-        intercept, _, count = state
-        raw = scores(examples, intercept)
-        g, h = rules.exact(examples.objective, raw)
-        G, H, size = kernels.total(g, h, abs(g))[..., None]
-        is_level = (abs(G) <= 16 * np.finfo(G.dtype).eps * size).all()
-        move = jnp.where(is_level, 0, newton(leaves, raw, G, H, 0 * H, jnp.zeros((), G.dtype)))
-        move = guard(leaves, raw, examples.objective.values(raw), move, together=True, descend=True).steps
-        return intercept + move[:, 0], (move != 0).any(), count + 1
+    def step(carry: tuple[jax.Array, jax.Array]) -> tuple[tuple[jax.Array, jax.Array], None, jax.Array]:
+        steps, count = carry
+        point = root.point_after(steps)
+        here = Leaves(root.kernels, root.objective, point.raw, root.of_row, root.capacity)
+        system = _system(height_of(point, kernels=root.kernels), capacity=root.capacity)
+        taken = backtrack(here, point.terms, full_steps(newton_step(here, system)), np.True_, together=True)
+        steps, count, again = _added(steps, taken.trial.steps, count)
+        return (steps, count), None, again
 
-    return lax.while_loop(lambda state: state[1] & (state[2] < 12), step, (intercept, True, 0))[0]
+    return flow.repeat(step, (steps, zeros((), np.int32)))[0][0]
 
 
-def diagnose(kernels: Kernels, examples: Examples, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The `Status` of these rows at these scores, and the first row at fault or -1."""
-    objective, rows = examples.objective, raw.shape[1]
-    weight, is_live = objective.weight, objective.weight != 0
-    is_sound = jnp.isfinite(objective.y).reshape(rows, -1).all(1) & (weight >= 0) & (weight < np.inf)
-    if examples.offset is not None:
-        is_sound &= jnp.isfinite(examples.offset).all(0)
-    values = objective.values(raw)
-    faults = [
-        is_live & ~is_sound,
-        ~objective.in_domain(),
-        is_live & ~jnp.isfinite(values.sum() if objective.couples_rows else values),
-        ~jnp.isfinite(objective.gradient(raw)).all(0),
-    ]
-    row = kernels.row_index(rows)
-    first = -kernels.highest(jnp.stack([jnp.where(fault, -row, -(2**31 - 1)).max() for fault in faults]))
-    statuses = np.array([Status.BAD_DATA, Status.BAD_TARGET, Status.NAN_VALUE, Status.NAN_GRADIENT], np.int32)
-    found = first < 2**31 - 1
-    status = jnp.where(found.any(), jnp.asarray(statuses)[found.argmax()], Status.OK)
-    status = jnp.where(kernels.highest(weight.max()) > 0, status, Status.BAD_DATA)
-    return status.astype(np.int32), jnp.where(found.any(), first[found.argmax()], -1)
+@stage
+def _system(height: Height, *, capacity: int) -> NewtonSystem:
+    has_slope = (abs(height.G) > _SAME_LOSS * epsilon(height.G) * height.abs_G).any()
+    is_root = jnp.arange(capacity)[None] == 0
+    G = jnp.where(is_root & has_slope, height.G[:, None], 0)
+    H = jnp.where(is_root, height.H[:, None], 0)
+    return NewtonSystem(G, H, jnp.zeros_like(height.H), jnp.zeros((), H.dtype))
+
+
+@stage
+def _added(steps: jax.Array, more: jax.Array, count: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    return steps + more[:, :1], count + 1, (more[:, 0] != 0).any() & (count + 1 < _MOST_NEWTON_STEPS)
+
+
+def _centred(root: Leaves, lowest: _Descent) -> jax.Array:
+    """At 0 in the directions where the loss is flat: outputs that it ignores, and the level of all, as in softmax."""
+
+    def flatten(kind: flow.Scalar, steps: jax.Array) -> jax.Array:
+        nearer, beyond = _nearer_zero(steps, lowest.height, kind)
+        return _if_level(nearer, steps, lowest.height, height_at(root, nearer), height_at(root, beyond))
+
+    return flow.for_loop(2, flatten, lowest.steps)
+
+
+@stage
+def _nearer_zero(steps: jax.Array, height: Height, kind: flow.Scalar) -> tuple[jax.Array, jax.Array]:
+    """The steps at 0 in a direction, and a unit further on. A flat direction has the same loss at both."""
+    is_ignored = (height.abs_G == 0)[:, None]
+    direction = jnp.where(kind == 0, is_ignored, ~is_ignored).astype(steps.dtype)
+    mean = (direction * steps).sum(0, keepdims=True) / jnp.maximum(direction.sum(), 1)
+    nearer = steps - direction * jnp.where(kind == 0, steps, mean)
+    return nearer, nearer + direction
+
+
+@stage
+def _if_level(nearer: jax.Array, steps: jax.Array, lowest: Height, at_nearer: Height, beyond: Height) -> jax.Array:
+    # Far from 0, the loss that was found is itself rounded coarsely.
+    rounding = _FARTHER * epsilon(steps) * (lowest.size + abs(steps).max() * lowest.abs_G.sum())
+    is_level = (abs(at_nearer.loss - lowest.loss) <= rounding) & (abs(beyond.loss - at_nearer.loss) <= rounding)
+    return jnp.where(is_level & (at_nearer.undefined <= lowest.undefined), nearer, steps)

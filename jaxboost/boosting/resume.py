@@ -1,28 +1,38 @@
-"""Going on from a fitted model."""
+"""Going on from a fitted model, or from a state that was made with other targets, weights or offsets."""
 
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.boosting import rules
-from jaxboost.boosting.leaves import Leaves
-from jaxboost.boosting.problem import Examples, Problem
-from jaxboost.boosting.sharding import sharded
-from jaxboost.boosting.start import State, mean_loss, refreshed
-from jaxboost.boosting.step import advance
-from jaxboost.boosting.transforms import compiled
+from jaxboost.boosting import faults, validation
+from jaxboost.boosting.backtracking import measure_change
+from jaxboost.boosting.collect import memory_of
+from jaxboost.boosting.defaults import Noise
+from jaxboost.boosting.faults import fault_if
+from jaxboost.boosting.leaves import Point, evaluate
+from jaxboost.boosting.loop import Record, advance, with_rule_in_use
+from jaxboost.boosting.placement import part_of_fit
+from jaxboost.boosting.probes import Probe
+from jaxboost.boosting.problem import Problem
+from jaxboost.boosting.run import flow
+from jaxboost.boosting.run.stage import stage
+from jaxboost.boosting.settings import ENDLESS_PATIENCE
+from jaxboost.boosting.state import Fault, Progress, Scores, State, Watched
+from jaxboost.boosting.survey import weigh
 from jaxboost.config import MAX_DEPTH
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.schema import flagged
+from jaxboost.kernels.layout import Array, Binned
 from jaxboost.losses.loss import Loss
 from jaxboost.model.assemble import route_tree
 from jaxboost.model.model import RULES, Model
 from jaxboost.model.status import Status
 from jaxboost.model.tree import Tree
+from jaxboost.trees.limits import Limits
 
 
 def kept_trees(model: Model, loss: Loss, data: Dataset) -> Tree:
@@ -42,87 +52,197 @@ def kept_trees(model: Model, loss: Loss, data: Dataset) -> Tree:
     return trees if isinstance(model.n_rounds, jax.core.Tracer) else trees[: model.n_rounds]
 
 
-def leaves_of(problem: Problem, examples: Examples, edges: jax.Array, trees: Tree) -> tuple[Leaves, jax.Array]:
-    """The rows in one round's trees, and whether the bins could tell."""
-    stack = trees if trees.shape else jax.tree.map(lambda array: array[None], trees)
-    leaf, fits = lax.map(lambda tree: route_tree(tree, examples.binned, edges), stack)
-    return Leaves(problem.plan.kernels, examples.objective, leaf, trees.cover.shape[-1]), fits.all()
+class _Replay(NamedTuple):
+    """The scores after some of a model's rounds, and the terms of the training loss there."""
+
+    raw: jax.Array
+    terms: jax.Array
+    watched: Watched | None
+    best_round: jax.Array
+    fault: Fault
 
 
-def values_of(trees: Tree) -> jax.Array:
-    """(outputs, leaves) of one round."""
-    return trees.values if trees.shape else trees.values.reshape(len(trees.values), -1).T
-
-
-def resume(problem: Problem, state: State, edges: Any, model: Model, trees: Tree) -> tuple[State, dict[str, jax.Array]]:
+def resume(problem: Problem, state: State, edges: Array, model: Model, trees: Tree) -> tuple[State, dict[str, Array]]:
     """The state after the model's trees, and the losses of these data after each of them."""
-    memory = {name: model.resume.get(name, np.zeros(x.shape)).astype(x.dtype) for name, x in state.memory.items()}
-    known = model.rule == RULES.index("secant"), memory, model.status
-    return _add_trees(problem, state, edges, dataclasses.replace(trees, columns=()), *known)
-
-
-@compiled
-@sharded
-def _add_trees(
-    problem: Problem, state: State, edges: jax.Array, trees: Tree, uses_secants: Any, memory: Any, status: Any
-) -> tuple:
-    sets = {"train": problem.train} | ({"valid": problem.valid} if problem.valid else {})
-
-    def add(raws: dict[str, jax.Array], trees: Any) -> tuple[dict[str, jax.Array], Any]:
-        losses = {}
-        for name, examples in sets.items():
-            leaves, fits = leaves_of(problem, examples, edges, trees)
-            raws = raws | {name: raws[name] + leaves.spread(values_of(trees).astype(state.raw.dtype))}
-            losses[name] = mean_loss(problem.plan.kernels, examples, raws[name])
-        return raws, (losses, fits)
-
-    raws, (losses, fits) = lax.scan(add, dict(zip(sets, (state.raw, state.valid_raw), strict=False)), trees)
-    history = {name: jnp.append(state.losses[name], losses[name]) for name in sets}
-    # Early stopping looks back as far as it would have in one long fit.
-    watched, rounds = rules.finite(lax.stop_gradient(history.get("valid", history["train"])), np.inf), len(trees)
-    best = (
-        jnp.where(rounds - jnp.arange(rounds + 1) < problem.settings.patience, watched, np.inf)
-        .argmin()
-        .astype(np.int32)
+    memory = {
+        name: model.resume[name].astype(unset.dtype) if name in model.resume else unset
+        for name, unset in memory_of(state).items()
+    }
+    rule_states = tuple(type(old)(*(memory[name] for name in old._fields)) for old in state.rule.states)
+    state = state._replace(
+        noise=Noise(memory["noise"], memory["overfit"]),
+        usage=memory["usage"],
+        rule=state.rule._replace(states=rule_states),
     )
-    problems = jnp.array(
-        [
-            status,
-            state.status,
-            jnp.where(fits.all(), 0, Status.OTHER_BINS),
-            jnp.where(jnp.isfinite(history["train"][-1]), 0, Status.NAN_VALUE),
-        ]
+    if not len(trees):
+        return state, {name: np.zeros(0, loss.dtype) for name, loss in state.losses.items()}
+    return _add_trees(problem, state, edges, _bare(trees, state), model.rule, model.status)
+
+
+def _bare(trees: Tree, state: State) -> Tree:
+    """Without what would only cause compiling, in the fit's precision."""
+    bare = dataclasses.replace(trees, columns=(), values=trees.values.astype(state.intercept.dtype))
+    return jax.tree.map(lambda array: array if flow.is_tracing() else np.asarray(array), bare)
+
+
+@part_of_fit
+def _add_trees(
+    problem: Problem, state: State, edges: Array, trees: Tree, last_rule: Array, status: Array
+) -> tuple[State, dict[str, Array]]:
+    plan = problem.plan
+    objective = problem.train.objective
+    capacity = _limits_of(trees).capacity
+
+    def add(old: _Replay, entry: tuple[Tree, Array]) -> tuple[_Replay, dict[str, jax.Array]]:
+        tree, number = entry
+        steps, forgets = _steps_of(
+            tree.values,
+            number,
+            problem.settings.patience,
+            rounds=len(trees),
+            by_output=bool(tree.shape),
+            capacity=capacity,
+        )
+        leaf, fault = _leaves_in(tree, problem.train.binned, edges, old.fault)
+        raw, terms = validation.values_after(objective, old.raw, steps, leaf)
+        losses = {
+            "train": validation.reported_loss(
+                terms, objective.weight, kernels=plan.kernels, reports_sum=plan.reports_sum
+            )
+        }
+        if problem.valid is None or old.watched is None:
+            return _Replay(raw, terms, None, number, fault), losses  # type: ignore[arg-type]
+        leaf, _ = _leaves_in(tree, problem.valid.binned, edges, fault)
+        after = validation.validate(problem.valid, plan, old.watched, steps, leaf, fault, forgets)
+        best_round = flow.cond(after.is_best, lambda: number, lambda: old.best_round)
+        return _Replay(raw, terms, after.watched, best_round, after.fault), losses | {"valid": after.loss}  # type: ignore[arg-type]
+
+    first = _Replay(state.raw, state.scores.train.terms, state.scores.valid, state.progress.best_round, state.fault)
+    last, losses = flow.scan(add, first, (trees, np.arange(1, len(trees) + 1, dtype=np.int32)))
+    before, after = lax.stop_gradient((first.terms, last.terms)) if flow.is_tracing() else (first.terms, last.terms)
+    change = measure_change(before, after, None, None, kernels=plan.kernels, capacity=plan.limits.capacity)
+    rules = np.array([RULES.index(rule.name) for rule in plan.rule.rules], np.int32)
+    progress, position, fault = _after_trees(
+        _Ending(np.int32(len(trees)), last.best_round, change.of_all_rows, change.loss, last.fault),
+        status,
+        problem.settings.patience,
+        (rules, last_rule, state.rule.position),
     )
     state = state._replace(
-        raw=raws["train"],
-        valid_raw=raws.get("valid"),
-        losses={name: history[name][-1] for name in sets},
-        round=jnp.int32(rounds),
-        best_round=best,
-        best_loss=watched[best],
-        uses_secants=state.uses_secants | (uses_secants & (problem.plan.method == "auto")),
-        memory=memory,
-        status=problems[(problems != 0).argmax()].astype(np.int32),
+        scores=Scores(_point_at(problem, last.raw), last.watched),
+        losses={name: history[-1] for name, history in losses.items()},
+        progress=progress,
+        rule=state.rule._replace(position=position),
+        fault=fault,
     )
-    return refreshed(problem, state), losses
+    return state, losses
 
 
-@compiled
-@sharded
-def refitted(
-    problem: Problem, state: State, edges: jax.Array, trees: Tree, rounds: jax.Array
-) -> tuple[State, jax.Array, jax.Array]:
-    """The last state, the trees' new values, and the loss after each round."""
+class _Ending(NamedTuple):
+    rounds: flow.Scalar
+    best_round: jax.Array
+    change: jax.Array
+    loss: jax.Array
+    fault: Fault
+
+
+@stage
+def _after_trees(
+    ending: _Ending, status: Array, patience: jax.Array, rules: tuple[Array, Array, jax.Array]
+) -> tuple[Progress, jax.Array, Fault]:
+    """The progress, the position of the rule to go on with, and the first fault. `status` is the model's own."""
+    fault = faults.first_of(
+        [Fault(status, -1, False), ending.fault, fault_if(~jnp.isfinite(ending.loss), Status.NAN_VALUE)]  # type: ignore[arg-type]
+    )
+    best_round = jnp.where(patience < ENDLESS_PATIENCE, ending.best_round, ending.rounds)
+    fall = jnp.nan_to_num(-ending.change.sum())
+    progress = Progress(jnp.asarray(ending.rounds), best_round, jnp.zeros_like(fall), fall, fault.status == Status.OK)
+    in_order, last_rule, first_position = rules
+    return progress, jnp.maximum((in_order == last_rule).argmax(), first_position).astype(np.int32), fault
+
+
+def _limits_of(trees: Tree) -> Limits:
     leaves = trees.cover.shape[-1]
-    limits = dataclasses.replace(problem.plan.limits, depth=MAX_DEPTH, max_leaves=leaves, rows=leaves)
-    problem = dataclasses.replace(problem, plan=dataclasses.replace(problem.plan, limits=limits))
+    return Limits(MAX_DEPTH, leaves, leaves)
 
-    def one_round(state: State, trees: Tree) -> tuple[State, Any]:
-        rows, fits = leaves_of(problem, problem.train, edges, trees)
-        status = jnp.where(fits | (state.round >= rounds), state.status, Status.OTHER_BINS).astype(np.int32)
-        state, grown = advance(problem, state._replace(status=status), rows.of_row)
-        values = grown.values[:, 0] if trees.shape else grown.values[0].T.reshape(trees.values.shape)
-        return state, (values, state.losses["train"])
 
-    state, (values, losses) = lax.scan(one_round, state, trees)
-    return state, values, losses
+@stage
+def _steps_of(
+    values: jax.Array, number: Array, patience: jax.Array, *, rounds: int, by_output: bool, capacity: int
+) -> tuple[jax.Array, jax.Array]:
+    """One round's steps; and whether it is so long ago that early stopping would not look back beyond it."""
+    steps = values if by_output else values.reshape(len(values), -1).T
+    return jnp.pad(steps, ((0, 0), (0, capacity - steps.shape[1]))), rounds - number >= patience - 1
+
+
+@stage
+def _leaves_in(trees: Tree, binned: Binned, edges: Array, fault: Fault) -> tuple[jax.Array, Fault]:
+    """The (trees, rows) leaves in one round's trees. It is a fault if the bins cannot tell them."""
+    stack = trees if trees.shape else jax.tree.map(lambda array: array[None], trees)
+    leaf, fits = lax.map(lambda tree: route_tree(tree, binned, edges), stack)
+    return leaf, faults.first_of([fault, fault_if(~fits.all(), Status.OTHER_BINS)])
+
+
+def _point_at(problem: Problem, raw: jax.Array) -> Point:
+    """Only the scores have derivatives, since a differentiated round works out the rest from them."""
+    plan = problem.plan
+    objective, fixed = problem.train.objective, raw
+    if flow.is_tracing():
+        objective, fixed = lax.stop_gradient((objective, raw))
+    probe = Probe.at(plan.kernels, objective, fixed, plan.trees, plan.limits.capacity)
+    return evaluate(objective, fixed, probe.no_steps, probe.root.of_row)._replace(raw=raw)
+
+
+def refitted(problem: Problem, state: State, edges: Array, trees: Tree, rounds: Array) -> tuple[State, Record]:
+    """The last state and the records of rounds that keep these trees' splits. Only the first `rounds` are real."""
+    return _refit(problem, state, edges, _bare(trees, state), rounds, np.arange(len(trees), dtype=np.int32))
+
+
+def with_limits_of(problem: Problem, trees: Tree) -> Problem:
+    plan = dataclasses.replace(problem.plan, limits=_limits_of(trees), trees=trees.shape[1] if trees.shape[1:] else 1)
+    return dataclasses.replace(problem, plan=plan)
+
+
+@part_of_fit
+def _refit(
+    problem: Problem, state: State, edges: Array, trees: Tree, rounds: Array, numbers: Array
+) -> tuple[State, Record]:
+    def one_round(state: State, entry: tuple[Tree, Array]) -> tuple[State, Record]:
+        tree, number = entry
+        leaf, fault = _leaves_in(tree, problem.train.binned, edges, state.fault)
+        fault = flow.cond(number < rounds, lambda: fault, lambda: state.fault)
+        return advance(with_rule_in_use(problem, state), state._replace(fault=fault), leaf)
+
+    return flow.scan(one_round, state, (trees, numbers))
+
+
+def with_offsets(problem: Problem, state: State) -> State:
+    """A state that knows which offsets its scores include."""
+    offsets = problem.train.offset, problem.valid and problem.valid.offset
+    return state._replace(scores=state.scores._replace(offsets=offsets))
+
+
+@part_of_fit
+def step_afresh(problem: Problem, state: State) -> tuple[State, Record]:
+    """A round that takes nothing but the trees' sums from earlier ones: the loss and all columns may have changed."""
+    old_offset, old_valid_offset = state.scores.offsets or (None, None)
+    train = problem.train
+    watched = state.scores.valid
+    if watched is not None and problem.valid is not None:
+        watched = watched._replace(raw=_with_new_offset(watched.raw, old_valid_offset, problem.valid.offset))
+    point = _point_at(problem, _with_new_offset(state.raw, old_offset, train.offset))
+    total_weight = _first(weigh(train.objective.weight, train.clipping, kernels=problem.plan.kernels))
+    state = state._replace(scores=Scores(point, watched), survey=state.survey._replace(total_weight=total_weight))
+    return advance(problem, state)
+
+
+@stage
+def _first(values: jax.Array) -> jax.Array:
+    return values[0]
+
+
+@stage
+def _with_new_offset(raw: jax.Array, old: jax.Array | None, new: jax.Array | None) -> jax.Array:
+    """An offset that has not changed leaves every bit as it was."""
+    change = (0 if new is None else new) - (0 if old is None else old)
+    return raw + jnp.where(jnp.isfinite(change), change, 0)

@@ -1,150 +1,190 @@
-"""What one round does under each rule: the derivatives that it grows a tree on, and the leaves that it gives it."""
+"""One round of boosting."""
 
-import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxboost.boosting import leaves as solve
-from jaxboost.boosting import penalties as penalty
-from jaxboost.boosting import rules
-from jaxboost.boosting.leaves import Leaves
-from jaxboost.boosting.problem import AUTOMATIC, Problem
-from jaxboost.boosting.start import State
+from jaxboost.boosting import validation
+from jaxboost.boosting.arithmetic import finite
+from jaxboost.boosting.backtracking import Step, Trial, backtrack, full_steps
+from jaxboost.boosting.defaults import Noise
+from jaxboost.boosting.growing import Partition, for_trees, given_leaves, grow_trees
+from jaxboost.boosting.problem import Problem
+from jaxboost.boosting.rule import LeafValues, Outcome, Round
+from jaxboost.boosting.rules.auto import Auto, AutoState
+from jaxboost.boosting.run import flow
+from jaxboost.boosting.run.stage import stage
+from jaxboost.boosting.sampling import sample_rows
+from jaxboost.boosting.settings import ENDLESS_PATIENCE, GivenPenalties
+from jaxboost.boosting.state import Progress, State
+from jaxboost.boosting.survey import Survey, gradient_sums
 from jaxboost.kernels.dispatch import GradientSums
-from jaxboost.losses.objective import Objective
-from jaxboost.trees import random_numbers
-from jaxboost.trees.split import Penalties
+from jaxboost.kernels.ops import Splits
+from jaxboost.model.status import Status
+from jaxboost.trees.constraints import make_monotone
+from jaxboost.trees.penalties import Penalties
 
-ROWS, ROUNDING, FEATURES, SKETCH = range(4)  # what random numbers are for
+
+class Found(NamedTuple):
+    """What a round found. Differentiation holds it fixed.
+
+    Attributes:
+        rule: The rule's state within the round.
+        trial: The steps that were taken.
+        valid_leaf: None, or the (trees, rows) leaves of the validation rows.
+    """
+
+    trees: Partition
+    rule: AutoState
+    values: LeafValues
+    trial: Trial
+    valid_leaf: jax.Array | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Round:
-    """Leaf values here are (outputs, leaves), before the learning rate."""
+def boost_round(problem: Problem, state: State, leaf: jax.Array | None = None) -> tuple[State, Found]:
+    """Add a tree to the fit. Given each row's (trees, rows) `leaf`, nothing is grown, and only leaves are found."""
+    rule = problem.plan.rule
+    round_ = begin_round(problem, state)
 
-    problem: Problem
-    state: State
-    objective: Objective  # of the sampled rows
+    gradients, rule_state = rule.gradients(round_, state.rule)
+    sums = gradient_sums(gradients.g, gradients.h, round_.clipping, kernels=round_.kernels)
+    penalties = _penalties(problem.settings.penalties, sums, state.survey, state.noise, rule_state, rule=rule)
+    if leaf is None:
+        trees = grow_trees(problem, round_, gradients, sums, penalties, state.usage)
+    else:
+        trees = given_leaves(round_, gradients, leaf, state.usage)
 
-    @classmethod
-    def of(cls, problem: Problem, state: State) -> "Round":
-        whole = cls(problem, state, problem.train.objective)
-        kernels, share, rows = problem.plan.kernels, problem.settings.subsample, state.raw.shape[1]
+    leaves = round_.leaves(trees.leaf)
+    values = rule.leaf_values(round_, leaves, trees.sums, penalties, rule_state)  # Newton: −G / (H + λ)
+    full = shrink(problem, state, trees, values.values)
+    together = leaves.interact or problem.constraints.signs is not None
+    step = backtrack(leaves, round_.point.terms, full, values.must_descend, together=together)
 
-        def draw() -> jax.Array:
-            return random_numbers.uniform(whole.key(ROWS), kernels.row_index(rows)) < share
+    return _update(problem, state, Found(trees, rule_state, values, step.trial), sums, full, step)
 
-        sample = kernels.skipping(share == 1, draw)
-        return cls(problem, state, dataclasses.replace(whole.objective, sample=sample))
 
-    @property
-    def damped(self) -> Objective:
-        return self.problem.train.damped(self.objective)
+def begin_round(problem: Problem, state: State) -> Round:
+    """Sample the rows, and gather what a rule may read."""
+    plan = problem.plan
+    train = problem.train
+    settings = problem.settings
+    sample = None
+    if plan.samples_rows:
+        weight = train.objective.weight
+        sample = sample_rows(weight, settings.subsample, settings.seed, state.progress.round, kernels=plan.kernels)
+    return Round(
+        kernels=plan.kernels,
+        objective=train.objective,
+        point=state.scores.train,
+        sample=sample,
+        clipping=train.clipping,
+        settings=settings,
+        survey=state.survey,
+        noise=state.noise,
+        number=state.progress.round,
+        trees=plan.trees,
+        capacity=plan.limits.capacity,
+    )
 
-    def undamped(self, by_row: jax.Array) -> jax.Array:
-        """(outputs, rows) derivatives of `damped`, at their true weights."""
-        damping = self.problem.train.damping
-        return by_row if damping is None else by_row / damping[None]
 
-    def key(self, purpose: int) -> jax.Array:
-        return functools.reduce(random_numbers.fold, (0, self.state.round, purpose), self.problem.settings.seed)
+def shrink(problem: Problem, state: State, trees: Partition, values: jax.Array) -> Trial:
+    """The full steps of these leaf values: times the learning rate, and monotone if they must be."""
+    signs = problem.constraints.signs
+    monotone = None if signs is None else (signs, trees.sums.H, trees.splits)
+    return _shrink(values, problem.settings.learning_rate, state.progress.is_running, monotone)
 
-    def by_rule(self, newton: Callable[[], Any], secant: Callable[[], Any], gradient: Callable[[], Any]) -> Any:
-        if self.problem.plan.rule is None:
-            return lax.cond(self.state.uses_secants, secant, newton)
-        return {"newton": newton, "secant": secant, "gradient": gradient}[self.problem.plan.rule]()
 
-    def leaves(self, of_row: jax.Array) -> Leaves:
-        return Leaves(self.problem.plan.kernels, self.objective, of_row, self.problem.plan.limits.leaves)
+@stage
+def _penalties(
+    given: GivenPenalties, sums: GradientSums, survey: Survey, noise: Noise, state: AutoState, *, rule: Auto
+) -> Penalties:
+    return rule.penalties(given, sums, survey, noise, state)
 
-    def window(self) -> jax.Array:
-        """The last round's window, adapted whenever the rates add up to another third of a full step."""
-        thirds = 3 * self.problem.settings.learning_rate
-        is_due = (self.state.round * thirds) % 1 < thirds
-        objective, state = lax.stop_gradient((self.damped, self.state))
-        kernels, last, scales = self.problem.plan.kernels, state.memory["window"], state.scales
-        return rules.adapt_window(kernels, objective, state.raw, last, scales.spread, scales.lopsidedness, is_due)
 
-    def derivatives(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """(outputs, rows) damped g and h, and the window."""
-        objective, raw, unchanged = self.damped, self.state.raw, self.state.memory["window"]
+@stage
+def _shrink(
+    values: jax.Array, rate: jax.Array, is_running: jax.Array, monotone: tuple[jax.Array, jax.Array, Splits] | None
+) -> Trial:
+    steps = jnp.where(is_running, rate * finite(values), 0)
+    if monotone is not None:
+        signs, H, splits = monotone
+        by_tree = (part.reshape(len(splits.count), -1, steps.shape[1]) for part in (steps, H))
+        steps = for_trees(lambda *tree: make_monotone(signs, *tree), *by_tree, splits).reshape(steps.shape)
+    return full_steps(steps)
 
-        def secant() -> tuple[jax.Array, jax.Array, jax.Array]:
-            window = self.window()
-            return *rules.secant(self.problem.plan.kernels, objective, raw, window), window
 
-        return self.by_rule(
-            newton=lambda: (*rules.exact(objective, raw), unchanged),
-            secant=secant,
-            gradient=lambda: (rules.finite(objective.gradient(raw)), rules.weights(objective), unchanged),
+def _update(
+    problem: Problem, state: State, found: Found, sums: GradientSums, full: Trial, step: Step
+) -> tuple[State, Found]:
+    plan = problem.plan
+    settings = problem.settings
+    scores = state.scores._replace(train=step.point)
+    fault = state.fault
+    losses = {}
+    is_best_on_valid = None
+    if problem.valid is not None and scores.valid is not None:
+        leaf = validation.route(
+            problem.valid.binned, found.trees.splits, kernels=plan.kernels, leaves=plan.limits.leaves
         )
-
-    def penalties(self, moments: GradientSums) -> Penalties:
-        settings, scales, noise = self.problem.settings, self.state.scales, self.state.memory["noise"]
-        least = penalty.least_curvature(scales.moments, moments, scales.bend)
-
-        def secant() -> Penalties:
-            # A line search takes the default λ by rows. By curvature it would hide rows that are far from their kinks.
-            found = penalty.resolve(settings, moments, least, noise, scales.lopsidedness**1.5)
-            return found._replace(l2=jnp.where(settings.reg_lambda == AUTOMATIC, found.l2 / 20, found.l2))
-
-        return self.by_rule(
-            newton=lambda: penalty.resolve(settings, moments, least, noise, 1),
-            secant=secant,
-            gradient=lambda: penalty.resolve(settings, moments, jnp.zeros_like(least), noise, 1),
+        watched, losses["valid"], is_best_on_valid, fault = validation.validate(
+            problem.valid, plan, scores.valid, step.trial.steps, leaf, fault
         )
+        scores = scores._replace(valid=watched)
+        found = found._replace(valid_leaf=leaf)
+    outcome = Outcome(
+        sums=sums,
+        G=found.trees.sums.G,
+        H=found.trees.sums.H,
+        steps=full.steps,
+        overshot=step.trial.overshot,
+        change=step.change,
+        fall=state.progress.fall,
+        learning_rate=settings.learning_rate,
+        noise=state.noise,
+    )
+    stopping = _Stopping(settings.patience, is_best_on_valid, found.values.must_descend, fault.status)
+    divisor = None if plan.reports_sum else state.survey.total_weight
+    progress, rule_state, noise, losses["train"] = _review(
+        outcome, found.rule, state.progress, stopping, settings.subsample, divisor, rule=plan.rule
+    )
+    usage = found.trees.usage
+    if flow.is_tracing():  # only a traced fit runs rounds after its end
+        usage = jnp.where(state.progress.is_running, usage, state.usage)
+    return State(scores, state.intercept, losses, progress, state.survey, noise, usage, rule_state, fault), found
 
-    def newton_values(self, leaves: Leaves, G: jax.Array, H: jax.Array, penalties: Penalties) -> jax.Array:
-        values = solve.newton(leaves, self.state.raw, G, H, penalties.l2[:, None], self.problem.settings.reg_alpha)
-        return solve.temper(values, self.state.scales.bend) if self.problem.plan.method == "auto" else values
 
-    def searched_values(self, leaves: Leaves, guess: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Each leaf's minimum, or a bounded step where it has none; and which it is."""
-        settings, dtype = self.problem.settings, guess.dtype
-        tolerance, newton = jnp.asarray(8 * np.finfo(dtype).eps), self._step_without_minimum(leaves)
-        if self.problem.plan.method == "auto" and dtype == np.float32:
-            # Shrinkage leaves most of a step untaken, so a rough minimum serves: at a rate of 0.1, that is the
-            # interpolation of a bracket whose ends differ by a factor of two. float64 asks for precision.
-            tolerance += 1.3 * jnp.maximum(0, 1 - 2 * settings.learning_rate)
-        guess = jnp.where(newton != 0, newton, guess)
-        values, has_minimum = solve.search(leaves, self.state.raw, guess, self._l2, settings.reg_alpha, tolerance)
-        bounded = jnp.where(newton != 0, newton, jnp.clip(values, -2 * abs(guess), 2 * abs(guess)))
-        return jnp.where(has_minimum, values, bounded), has_minimum
+class _Stopping(NamedTuple):
+    patience: jax.Array
+    is_best_on_valid: jax.Array | None
+    must_descend: flow.Scalar
+    status: jax.Array
 
-    def with_search_derivatives(self, leaves: Leaves, values: jax.Array, has_minimum: jax.Array) -> jax.Array:
-        """What `searched_values` found, as a differentiable function."""
-        minimum = solve.implicit(
-            leaves, self.state.raw, values, self._l2, self.problem.settings.reg_alpha, self.window()
-        )
-        newton = self._step_without_minimum(leaves)
-        return jnp.where(has_minimum, minimum, values + (newton - lax.stop_gradient(newton)))
 
-    def shrunk(self, leaves: Leaves, values: jax.Array) -> jax.Array:
-        """Apply the learning rate, and to searched values the default λ: a kink has no curvature to scale it by."""
-        settings = self.problem.settings
-
-        def by_rows() -> jax.Array:
-            weight = rules.weights(self.damped)[:1]
-            cover, rows = leaves.all_sums(weight, jnp.sign(weight))
-            l2 = rules.ratio(cover.sum(), rows.sum()) * penalty.l2_rows(self.state.memory["noise"]) / 2
-            return values * jnp.where(settings.reg_lambda == AUTOMATIC, rules.ratio(cover, cover + l2), 1)
-
-        return settings.learning_rate * rules.finite(self.by_rule(lambda: values, by_rows, by_rows))
-
-    @property
-    def _l2(self) -> jax.Array:
-        """(outputs, 1) the λ that was given, if any."""
-        return jnp.maximum(self.problem.settings.reg_lambda, 0) * jnp.ones_like(self.state.scales.bend)[:, None]
-
-    def _step_without_minimum(self, leaves: Leaves) -> jax.Array:
-        """Friedman's one Newton step under `method="gradient"`, where the loss has curvature; otherwise 0."""
-        if self.problem.plan.method != "gradient":
-            return jnp.zeros((len(self.state.raw), leaves.count), self.state.raw.dtype)
-        G, H = leaves.all_sums(*rules.exact(self.objective, self.state.raw))
-        return jnp.where(H > 0, rules.ratio(-G, H + self._l2), 0)
+@stage
+def _review(
+    outcome: Outcome,
+    rule_state: AutoState,
+    old: Progress,
+    stopping: _Stopping,
+    subsample: jax.Array,
+    divisor: jax.Array | None,
+    *,
+    rule: Auto,
+) -> tuple[Progress, AutoState, Noise, jax.Array]:
+    """The progress, the rule's state and the noise after a round, and the training loss to report."""
+    reviewed, noise, _ = rule.review(outcome._replace(fall=subsample * outcome.fall), rule_state)
+    change = finite(outcome.change.of_all_rows.sum())
+    excess = jnp.where(stopping.must_descend | (not rule.ends_at_best), 0, old.excess + change)
+    is_best = excess <= 0
+    if stopping.is_best_on_valid is not None:
+        is_best = jnp.where(stopping.patience < ENDLESS_PATIENCE, stopping.is_best_on_valid, is_best)
+    number = old.round + 1
+    best_round = jnp.where(is_best, number, old.best_round)
+    is_running = (stopping.status == Status.OK) & (number - best_round < stopping.patience)
+    new = Progress(number, best_round, jnp.maximum(excess, 0), old.fall - change, is_running), reviewed, noise
+    progress, reviewed, noise = jax.tree.map(
+        lambda after, before: jnp.where(old.is_running, after, before), new, (old, rule_state, outcome.noise)
+    )
+    return progress, reviewed, noise, outcome.change.loss / (np.float32(1) if divisor is None else divisor)

@@ -1,183 +1,178 @@
-"""The state of a fit, before its first tree."""
+"""The state of a fit before its first tree: the intercept, a survey of the loss there, and the first rule."""
 
-import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxboost.boosting import intercept, rules
-from jaxboost.boosting.leaves import implicit
+from jaxboost.boosting import faults, intercept, survey, targets
+from jaxboost.boosting.defaults import Noise
+from jaxboost.boosting.faults import NO_FAULT, fault_if
+from jaxboost.boosting.intercept import Profile
+from jaxboost.boosting.leaves import Point
+from jaxboost.boosting.probes import Probe
 from jaxboost.boosting.problem import Examples, Problem
-from jaxboost.boosting.sharding import sharded
-from jaxboost.boosting.transforms import compiled, searching, with_derivatives
-from jaxboost.kernels.dispatch import GradientSums, Kernels
+from jaxboost.boosting.run import flow
+from jaxboost.boosting.run.stage import stage, zeros
+from jaxboost.boosting.state import Fault, Progress, Scores, State, Watched
+from jaxboost.boosting.survey import Survey
+from jaxboost.boosting.validation import reported_loss, values_after
 from jaxboost.model.status import Status
 from jaxboost.trees import feature_reuse
 
 
-class Scales(NamedTuple):
-    """What the loss is like at the intercept. `bend` and `lopsidedness` are (outputs,).
+class Findings(NamedTuple):
+    """What the loss is like at a start. All are booleans.
 
     Attributes:
-        bend: The relative change of curvature for each unit of score.
-        moments: Of the exact g and h.
-        lopsidedness: See `rules.lopsidedness`.
-        spread: The targets' spread, where the search for a window starts.
-        loss: The mean training loss.
-        weight: The summed weight of the training rows.
+        is_convex: Whether it is plainly convex there.
+        is_enclosed: Whether it rises on both sides of its best constant.
+        has_gradient: Whether it has one at any constant that was tried.
     """
 
-    bend: jax.Array
-    moments: GradientSums
-    lopsidedness: jax.Array
-    spread: jax.Array
-    loss: jax.Array
-    weight: Any = None
+    suits_newton: flow.Scalar
+    is_convex: flow.Scalar
+    is_enclosed: flow.Scalar
+    is_unbounded: flow.Scalar
+    has_gradient: flow.Scalar
 
 
-class State(NamedTuple):
-    """A fit between two rounds.
+class Start(NamedTuple):
+    """A constant, as the (outputs, capacity) steps from the offsets, and the loss there."""
 
-    Attributes:
-        raw: (outputs, padded rows) the training scores, offsets included.
-        valid_raw: Likewise for the validation set, or None.
-        terms: (1, terms) the `Objective.values` of `raw`, which the next round must not raise.
-        intercept: (outputs,)
-        losses: "train" and perhaps "valid": the weighted mean loss.
-        round: The rounds done.
-        best_round: The round of the lowest validation loss, `best_loss`.
-        uses_secants: Whether `method="auto"` has found that Newton steps do not suit the loss.
-        memory: What a round leaves for the next, and a model keeps: the secant rule's (outputs,) "window", which is 0
-            before its first round; the "noise" and "overfit" of `penalties.estimate_noise`; and for each of a round's
-            trees the "usage" of `trees.variety`.
-        status: A `Status`. `fault` is the row at fault or -1, and whether that is a validation row.
-        attempt: None, or the one `guard.Attempt` that a round makes. The round must be run again if it does not stand.
-    """
-
-    raw: jax.Array
-    valid_raw: Any
-    terms: Any
-    intercept: jax.Array
-    losses: dict[str, jax.Array]
-    round: jax.Array
-    best_round: jax.Array
-    best_loss: jax.Array
-    uses_secants: jax.Array
-    memory: dict[str, jax.Array]
-    scales: Scales
-    status: jax.Array
-    fault: tuple[jax.Array, jax.Array]
-    attempt: Any = None
+    steps: jax.Array
+    point: Point
+    survey: Survey
+    findings: Findings
 
 
-def mean_loss(kernels: Kernels, examples: Examples, raw: jax.Array) -> jax.Array:
-    return kernels.exact_total(examples.objective.values(raw)) / total_weight(kernels, examples)
-
-
-def total_weight(kernels: Kernels, examples: Examples) -> jax.Array:
-    return kernels.total(examples.objective.weight)[0]
-
-
-def refreshed(problem: Problem, state: State) -> State:
-    """With what a round takes over from the last one, for scores or a problem that did not come from that round."""
-    train, raw = lax.stop_gradient((problem.train._replace(binned=None), state.raw))  # type: ignore[arg-type]
-    scales = state.scales._replace(weight=total_weight(problem.plan.kernels, train))
-    return state._replace(terms=train.objective.values(raw)[None], scales=scales)
-
-
-def start(problem: Problem) -> State:
-    """The start depends on neither the features nor the shape of trees, so it is compiled without them."""
-    train, valid = (examples and examples._replace(binned=None) for examples in (problem.train, problem.valid))  # type: ignore[arg-type]
-    plan = dataclasses.replace(problem.plan, limits=None, tree_per_output=False)  # type: ignore[arg-type]
-    trees = problem.train.objective.outputs if problem.plan.tree_per_output else 1
-    usage = np.zeros((trees, feature_reuse.LEVELS, len(problem.train.binned.by_column)), np.float32)
-    state = _start(Problem(train, valid, problem.settings, plan), None)[0]  # type: ignore[arg-type]
-    return state._replace(memory={**state.memory, "usage": usage})
-
-
-@compiled
-@sharded
-def _start(problem: Problem, _: None) -> tuple[State]:
-    kernels, train, valid = problem.plan.kernels, problem.train, problem.valid
-    constant, scales, change, suits_newton, (status, fault) = searching(_examine, problem)
-    constant, scales = with_derivatives(_differentiable, (constant, scales), problem, constant, scales, change)
-    raw, valid_raw = intercept.scores(train, constant), None
-    losses = {"train": mean_loss(kernels, train, raw)}
-    if valid:
-        valid_raw = intercept.scores(valid, constant)
-        losses["valid"] = mean_loss(kernels, valid, valid_raw)
-    zero = jnp.zeros((), raw.dtype)
-    state = State(
-        raw=raw,
-        valid_raw=valid_raw,
-        terms=None,
-        intercept=constant,
-        losses=losses,
-        round=jnp.int32(0),
-        best_round=jnp.int32(0),
-        best_loss=rules.finite(lax.stop_gradient(losses.get("valid", losses["train"])), np.inf),
-        uses_secants=~suits_newton & (problem.plan.method == "auto"),
-        memory={"window": jnp.zeros_like(constant), "noise": zero, "overfit": zero},
-        scales=scales._replace(loss=lax.stop_gradient(losses["train"])),
-        status=status,
-        fault=fault,
-    )
-    return (refreshed(problem, state),)
-
-
-def _examine(problem: Problem) -> tuple:
-    kernels, train, constant = problem.plan.kernels, problem.train, problem.settings.intercept
-    verdict: Any = Status.OK
-    if constant is None:
-        constant, verdict = intercept.find(kernels, train)
-    raw = intercept.scores(train, constant)
-    g, h = rules.exact(objective := train.damped(train.objective), raw)
-    moments, spread = kernels.gradient_sums(h, g), intercept.target_scale(kernels, train)[1]
-    suits_newton, change = rules.survey(kernels, objective, raw, g, h, moments)
-    lopsided = rules.lopsidedness(kernels, objective, raw, spread)
-    scales = Scales(_bend(moments, change), moments, lopsided, spread, 0 * spread)
-    return constant, scales, change, suits_newton, _first_fault(problem, constant, verdict, moments)
-
-
-def _bend(moments: GradientSums, change: jax.Array) -> jax.Array:
-    """From the change of curvature over a typical Newton step."""
-    return change * rules.ratio(moments.h, moments.size)
-
-
-def _first_fault(problem: Problem, constant: jax.Array, verdict: Any, moments: GradientSums) -> tuple:
-    """`State.status` and `State.fault`, given the verdict of the search for the intercept."""
-    kernels, train, valid = problem.plan.kernels, problem.train, problem.valid
-    has_no_curvature = (moments.h.sum() == 0) & (moments.size.sum() > 0) & (problem.plan.method == "newton")
-    status, row = intercept.diagnose(kernels, train, intercept.scores(train, constant))
-    valid_status, valid_row = (
-        intercept.diagnose(kernels, valid, intercept.scores(valid, constant)) if valid else (Status.OK, -1)
-    )
-    # In order of precedence: a search that ran off to infinity makes every value NaN.
-    found = [
-        (jnp.where(problem.settings.in_range, Status.OK, Status.BAD_SETTING), -1, False),
-        (jnp.where(status <= Status.BAD_TARGET, status, Status.OK), row, False),
-        (verdict, -1, False),
-        (status, row, False),
-        (jnp.where(valid_status == Status.NAN_GRADIENT, Status.OK, valid_status), valid_row, True),
-        (jnp.where(has_no_curvature, Status.NO_CURVATURE, Status.OK), -1, False),
-    ]
-    statuses, rows, in_valid = (jnp.array(column, np.int32) for column in zip(*found, strict=True))
-    first = (statuses != 0).argmax()
-    return statuses[first], (rows[first], in_valid[first])
-
-
-def _differentiable(problem: Problem, constant: jax.Array, scales: Scales, change: jax.Array) -> tuple:
-    kernels, train, zeros = problem.plan.kernels, problem.train, jnp.zeros_like(constant)
-    if problem.settings.intercept is None:
-        objective, at = lax.stop_gradient((train.objective, intercept.scores(train, constant)))
-        window = rules.adapt_window(kernels, objective, at, zeros, scales.spread, scales.lopsidedness, is_due=True)
-        leaf, raw = intercept.one_leaf(kernels, train), intercept.scores(train, zeros)
-        constant = implicit(leaf, raw, constant[:, None], zeros[:, None], zeros[0], window)[:, 0]
+def probe_at_offsets(problem: Problem, examples: Examples) -> Probe:
+    objective = examples.objective
+    shape = objective.outputs, len(objective.weight)
+    if examples.offset is None:
+        raw = zeros(shape, objective.weight.dtype)
     else:
-        constant = problem.settings.intercept
-    g, h = rules.exact(train.damped(train.objective), intercept.scores(train, constant))
-    moments = kernels.gradient_sums(h, g)
-    return constant, scales._replace(bend=_bend(moments, change), moments=moments)
+        raw = examples.offset if examples.offset.shape == shape else _broadcast(examples.offset, shape=shape)
+    return Probe.at(problem.plan.kernels, objective, raw, problem.plan.trees, problem.plan.limits.capacity)
+
+
+def first_state(problem: Problem) -> State:
+    train = problem.train
+    probe = probe_at_offsets(problem, train)
+    located = targets.locate(problem.plan.kernels, train.objective.y, train.objective.weight, train.clipping)
+    if problem.settings.intercept is None:
+        start, _ = _best_constant(problem, probe, located)
+    else:
+        start = start_at(problem, probe, problem.settings.intercept, located.spread)
+    position = _first_rule(start.findings.suits_newton, rules=len(problem.plan.rule.rules))
+    return state_at(problem, probe, start, position)
+
+
+def start_at(problem: Problem, probe: Probe, constant: jax.Array, spread: jax.Array) -> Start:
+    """At one number, or at (outputs,)."""
+    steps = intercept.as_steps(constant, outputs=problem.train.objective.outputs, capacity=probe.root.capacity)
+    point = probe.root.point_after(steps)
+    here = probe.moved_to(point.raw)
+    surveyed, suits_newton = survey.survey(here, point, problem.train.clipping, spread)
+    is_convex = survey.is_convex(here, point, surveyed)
+    return Start(steps, point, surveyed, Findings(suits_newton, is_convex, np.True_, np.False_, np.True_))
+
+
+def _best_constant(problem: Problem, probe: Probe, located: targets.Targets) -> tuple[Start, Profile]:
+    """Downhill from the lowest of two levels or, unless the loss then proves plainly convex, of many."""
+
+    def search(carry: tuple[Profile, flow.Scalar]) -> tuple[tuple[Profile, flow.Scalar], Start, jax.Array]:
+        profile, count = carry
+        profile = intercept.fill(probe.root, profile, count)
+        minimum = intercept.minimise(probe.root, intercept.lowest_level(profile), located.spread)
+        start = start_at(problem, probe, intercept.of_steps(minimum.steps), located.spread)
+        findings = start.findings._replace(is_enclosed=minimum.is_enclosed, is_unbounded=minimum.is_unbounded)
+        findings, count, again = _needs_more_levels(findings, profile, count, start.survey)
+        return (profile, count), start._replace(findings=findings), again
+
+    (profile, _), start = flow.repeat(search, (intercept.empty_profile(located), np.int32(intercept.FEW_LEVELS)))
+    return start, profile
+
+
+@stage
+def _needs_more_levels(
+    findings: Findings, profile: Profile, count: flow.Scalar, surveyed: Survey
+) -> tuple[Findings, jax.Array, jax.Array]:
+    is_sound = (
+        findings.is_convex & findings.is_enclosed & (profile.undefined.min() == 0) & (surveyed.sums.size > 0).any()
+    )
+    levels = jnp.int32(len(profile.levels))
+    return findings._replace(has_gradient=(profile.steepness != 0).any()), levels, ~is_sound & (count < levels)
+
+
+@stage
+def _first_rule(suits_newton: flow.Scalar, *, rules: int) -> jax.Array:
+    return jnp.where(suits_newton, 0, min(1, rules - 1)).astype(np.int32)
+
+
+def state_at(problem: Problem, probe: Probe, start: Start, position: jax.Array) -> State:
+    plan = problem.plan
+    train = problem.train
+    point = start.point
+
+    def report(terms: jax.Array, examples: Examples) -> jax.Array:
+        return reported_loss(terms, examples.objective.weight, kernels=plan.kernels, reports_sum=plan.reports_sum)
+
+    losses = {"train": report(point.terms, train)}
+    g = probe.root.gradient_after(start.steps)
+    of_train = faults.diagnose(plan.kernels, train.objective, train.offset, point.terms, g, in_valid=False)
+    watched = None
+    of_valid = NO_FAULT
+    if (valid := problem.valid) is not None:
+        root = probe_at_offsets(problem, valid).root
+        watched = Watched(*values_after(valid.objective, root.raw, start.steps, root.of_row))
+        losses["valid"] = report(watched.best_terms, valid)
+        of_valid = faults.diagnose(plan.kernels, valid.objective, valid.offset, watched.best_terms, None, in_valid=True)
+    fault, progress, noise = _begin(
+        problem.settings.in_range,
+        of_train,
+        of_valid,
+        start.findings,
+        start.survey,
+        couples_rows=train.objective.couples_rows,
+        needs_curvature=plan.rule.needs_curvature,
+    )
+    constant = intercept.of_steps(start.steps)
+    usage = zeros((plan.trees, feature_reuse.LEVELS, len(train.binned.by_column)), np.float32)
+    rule_state = plan.rule.init(constant)._replace(position=position)
+    return State(Scores(point, watched), constant, losses, progress, start.survey, noise, usage, rule_state, fault)
+
+
+@stage
+def _begin(
+    in_range: jax.Array,
+    of_train: Fault,
+    of_valid: Fault,
+    findings: Findings,
+    surveyed: Survey,
+    *,
+    couples_rows: bool,
+    needs_curvature: bool,
+) -> tuple[Fault, Progress, Noise]:
+    is_data_bad = of_train.status <= Status.BAD_TARGET
+    has_no_curvature = (surveyed.sums.h.sum() == 0) & (surveyed.sums.size.sum() > 0)
+    # In order of precedence: a search that ran off to infinity makes every value NaN.
+    fault = faults.first_of(
+        [
+            fault_if(~in_range, Status.BAD_SETTING),
+            of_train._replace(status=jnp.where(is_data_bad, of_train.status, Status.OK)),
+            fault_if(findings.is_unbounded, Status.UNBOUNDED),  # type: ignore[arg-type]
+            of_train,
+            fault_if(~findings.has_gradient & (not couples_rows), Status.NO_GRADIENT),  # type: ignore[arg-type]
+            of_valid,
+            fault_if(has_no_curvature & needs_curvature, Status.NO_CURVATURE),
+        ]
+    )
+    zero = jnp.zeros_like(surveyed.spread)
+    return fault, Progress(jnp.int32(0), jnp.int32(0), zero, zero, fault.status == Status.OK), Noise(zero, zero)
+
+
+@stage
+def _broadcast(offset: jax.Array, *, shape: tuple[int, int]) -> jax.Array:
+    return jnp.broadcast_to(offset, shape)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost.boosting.transforms import compiled
+from jaxboost.boosting.run.transforms import compiled
 from jaxboost.losses.catalog import is_built_in
 from jaxboost.losses.formula import Formula
 from jaxboost.losses.loss import Loss

@@ -21,10 +21,25 @@ _NOT_TRACEABLE = (
 )
 
 
+_KEPT_CODES = 256
+
+
+@dataclasses.dataclass(eq=False)
+class Code:
+    """A jaxpr. Those that compute the same thing share one `Code`, so every stage's call compares them by identity."""
+
+    jaxpr: core.Jaxpr
+
+
 @dataclasses.dataclass(frozen=True)
-class _Code:
+class _Traced:
     fingerprint: Hashable
-    jaxpr: Any = dataclasses.field(compare=False)
+    jaxpr: core.Jaxpr = dataclasses.field(compare=False)
+
+
+@functools.lru_cache(_KEPT_CODES)
+def _shared_code(traced: _Traced) -> Code:
+    return Code(traced.jaxpr)
 
 
 @jax.tree_util.register_dataclass
@@ -33,7 +48,7 @@ class Formula:
     """`fn(*args, **named)` at fixed shapes. Arrays and tracers that it closes over are traced as `constants`."""
 
     constants: list[Any]
-    code: _Code = dataclasses.field(metadata={"static": True})
+    code: Code = dataclasses.field(metadata={"static": True})
     names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
     shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
 
@@ -64,7 +79,7 @@ class Formula:
                 constants, *closed.in_avals
             )
             fingerprint = fingerprint, _fingerprint([slope.jaxpr, slope.consts])
-        return cls(constants, _Code(fingerprint, jaxpr), names, closed.out_avals[0].shape)
+        return cls(constants, _shared_code(_Traced(fingerprint, jaxpr)), names, closed.out_avals[0].shape)
 
     def __call__(self, *args: Any, named: Mapping[str, Any]) -> jax.Array:
         flat = jax.tree.leaves((self.constants, args, {name: named[name] for name in self.names}))

@@ -14,6 +14,7 @@ class Status(enum.IntEnum):
     UNBOUNDED = 7
     NO_CURVATURE = 8
     OTHER_BINS = 9
+    NAN_VALIDATION = 10
 
 
 _CAUSES = {
@@ -39,6 +40,11 @@ _CAUSES = {
     ),
     Status.NO_CURVATURE: "The loss has no positive curvature, which method='newton' needs. Use method='auto'.",
     Status.OTHER_BINS: "The model splits between values that these bins merge. Use dataset(X, y, like=model).",
+    Status.NAN_VALIDATION: (
+        "The validation loss has turned NaN, so rounds cannot be compared. The trees gave this row a score outside "
+        "the loss's domain, which they never do for a training row. Use a link that has no such scores, as in "
+        "jnp.exp(raw), or clip the score inside the loss."
+    ),
 }
 
 

@@ -5,37 +5,42 @@ that sound with thousands of categories: light ones are not placed by their own 
 gain that so much freedom finds in pure noise.
 """
 
-from typing import TYPE_CHECKING, Any
-
 import jax
 import numpy as np
 
-from jaxboost.trees.formulas import product, where
+from jaxboost.trees.formulas import product, total, where
+from jaxboost.trees.gain import Node
+from jaxboost.trees.penalties import Penalties
 
-if TYPE_CHECKING:
-    from jaxboost.trees.split import Penalties
+_LARGEST_KEY = 1e30
 
 
-def order(penalties: "Penalties", node: Any, sums: Any) -> list[tuple[Any, Any]]:
-    """In each channel, how much a category stands out from its node, and how far it pulls. A `Scoring` formula.
+def order(penalties: Penalties, node: Node, sums: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+    """In each channel, how much a category stands out from its node, and its key. A `Scoring` formula.
 
-    A category lighter than a leaf may be gets 0, so all such go one way, with those that the node has not seen.
+    The key is the category's leaf value relative to the node's. A light category gets 0, so all such go one way,
+    with those that the node has not seen.
     """
-    total = node[0]
-    H, G = ([sums[channel, part].astype(np.float32) for channel in range(len(total))] for part in range(2))
-    weights = [product(h, 1 / least) for h, least in zip(H, penalties.min_weight, strict=True)]
-    is_heavy, found = sum(weights[1:], weights[0]) >= len(total), []
-    for channel, (h, g) in enumerate(zip(H, G, strict=True)):
-        whole_h, whole_g = (part.astype(np.float32) for part in total[channel])
-        pull = (product(whole_g / where(whole_h > 1, whole_h, 1), h) - g) / (h + (penalties.l2[channel] + 1))
-        key = where(is_heavy & (abs(pull) < 1e30), pull, 0)
-        found.append((penalties.output_weight[channel] * key * key * h, key))
-    return found
+    channels = range(len(node.sums))
+    H = [sums[channel, 0].astype(np.float32) for channel in channels]
+    G = [sums[channel, 1].astype(np.float32) for channel in channels]
+    weight = total([product(H[channel], 1 / penalties.min_category_weight[channel]) for channel in channels])
+    is_heavy = weight >= len(channels)
+    keys = []
+    for channel in channels:
+        node_H = node.sums[channel, 0].astype(np.float32)
+        node_G = node.sums[channel, 1].astype(np.float32)
+        expected_G = product(node_G / where(node_H > 1, node_H, 1), H[channel])
+        value = (expected_G - G[channel]) / (H[channel] + (penalties.l2[channel] + 1))
+        key = where(is_heavy & (abs(value) < _LARGEST_KEY), value, 0)
+        keys.append((penalties.output_weight[channel] * key * key * H[channel], key))
+    return keys
 
 
-def chance_gain(penalties: "Penalties", placed: np.ndarray) -> jax.Array:
-    """The gain of the best split of so many categories of noise, beyond that of two.
+def cardinality_penalty(penalties: Penalties, category_words: int) -> jax.Array:
+    """For each count of placed categories, the gain of their best split in pure noise, beyond that of two.
 
     Cutting k normal effects at 0 explains 2/π of their sum of squares, which is k times `noise`.
     """
+    placed = np.arange(32 * category_words + 2)  # up to every category, and the missing value
     return np.maximum(placed - 2, 0).astype(np.float32) * ((penalties.output_weight * penalties.noise).mean() / np.pi)

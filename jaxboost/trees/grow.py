@@ -1,8 +1,8 @@
-"""Growing one tree, a level at a time: sum, choose, split."""
+"""Growing one tree, a level at a time: build histograms, find the best splits, and partition the rows."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,169 +10,237 @@ import numpy as np
 from jax import lax
 
 from jaxboost.kernels.dispatch import Kernels
-from jaxboost.kernels.layout import Binned
-from jaxboost.kernels.ops import BestSplits, GradientPairs, Siblings, Splits
-from jaxboost.trees import prune
+from jaxboost.kernels.layout import Binned, Layout
+from jaxboost.kernels.ops import BestSplits, GradientPairs, Scoring, Siblings, Splits
+from jaxboost.trees import categories, prune
 from jaxboost.trees.constraints import Constraints, allowed_features, child_bounds
-from jaxboost.trees.split import Penalties, can_split, missing_side, node_values, scoring
+from jaxboost.trees.gain import Node, can_split, gain, node_values
+from jaxboost.trees.limits import Limits
+from jaxboost.trees.penalties import Penalties
 
 _NARROW = 32  # levels up to this width have too few dead ends to be worth dropping
 
 
-@dataclasses.dataclass(frozen=True)
-class Limits:
-    """What fixes the shapes of a tree."""
+class GrownSplits(NamedTuple):
+    """A tree without its values.
 
-    depth: int
-    max_leaves: int | None
-    rows: int
-    constraints: Constraints
+    Attributes:
+        splits: Stacked over depth.
+        gain: (depth, width)
+        leaf: (rows,) the leaf of each row.
+        workspace: The large arrays that growing worked in, for a caller that reuses their memory.
+    """
 
-    @property
-    def leaves(self) -> int:
-        return min(2**self.depth, self.max_leaves or self.rows, self.rows)
-
-    @property
-    def prunes(self) -> bool:
-        return self.leaves < min(2**self.depth, self.rows)
-
-    @property
-    def grown_leaves(self) -> int:
-        """The most leaves before pruning."""
-        return min(self.rows, 1 + sum(min(2**level, self.leaves - 1) for level in range(self.depth)))
-
-    @property
-    def width(self) -> int:
-        """The most nodes searched in one level, as a power of two."""
-        return max(2, 1 << (min(2 ** (self.depth - 1), 2 * (self.leaves - 1), self.rows) - 1).bit_length())
+    splits: Splits
+    gain: jax.Array
+    leaf: jax.Array
+    workspace: list[jax.Array]
 
 
-class Nodes(NamedTuple):
+class _Nodes(NamedTuple):
     """The nodes of a level, in sibling pairs. The last four fields are None unless a constraint needs them."""
 
     leaf: jax.Array
-    totals: jax.Array
-    bounds: Any
-    priority: Any
-    open_sets: Any
-    last_feature: Any
-
-
-class Growth(NamedTuple):
-    """The state between levels. Levels take turns in the two halves of `sums`."""
-
-    rows: Any
     sums: jax.Array
-    nodes: Nodes
+    bounds: jax.Array | None
+    priority: jax.Array | None
+    open_sets: jax.Array | None
+    last_feature: jax.Array | None
+
+
+class _Growth(NamedTuple):
+    """The state between levels.
+
+    Attributes:
+        rows: The backend's record of which rows are in which leaf.
+        histograms: Levels take turns in its two halves.
+        live: How many of the nodes are real.
+        parent_slot: For each pair of nodes, where its parent's histogram is.
+        leaves: How many the tree has so far.
+        best_priorities: None, or those of the splits that `max_leaves` would keep so far.
+    """
+
+    rows: object
+    histograms: jax.Array
+    nodes: _Nodes
     live: jax.Array
     parent_slot: jax.Array
     leaves: jax.Array
-    best_priorities: Any
+    best_priorities: jax.Array | None
+
+
+class _Level(NamedTuple):
+    splits: Splits
+    gain: jax.Array
+    priority: jax.Array | None
 
 
 def grow(
     kernels: Kernels,
     limits: Limits,
     binned: Binned,
-    stats: GradientPairs,
+    pairs: GradientPairs,
     penalties: Penalties,
-    preferences: jax.Array,
-) -> tuple[Splits, jax.Array, jax.Array]:
-    """The splits stacked over depth, their gains, and the leaf of each row.
+    constraints: Constraints,
+    feature_weights: jax.Array,
+) -> GrownSplits:
+    """Grow a tree on the rows' g and h.
 
-    `penalties` are in the units of fixed point.
-    `preferences` is (depth, features) float32, the weights of features' gains: 0 for one that may not be used.
+    `penalties` are in the units of fixed point. `feature_weights` is (depth, features) float32: what each feature's
+    gain is multiplied by when features are compared, and 0 for one that may not be used.
     """
-    backend, layout, width = kernels.backend, binned.layout, limits.width
-    in_tree = preferences.any(0)
-    membership = limits.constraints.membership(len(layout.categorical)) if limits.constraints.sets else None
-
-    def level(state: Growth, depth: Any, reach: int = width) -> tuple[Growth, tuple]:
-        first_slot, nodes = jnp.int32(depth % 2 * width), jax.tree.map(lambda x: x[:reach], state.nodes)
-        pairs, parents = nodes.leaf.reshape(-1, 2), state.parent_slot[: reach // 2]
-        siblings = Siblings((state.live + 1) // 2, pairs, parents, first_slot, in_tree)
-        sums = backend.build_histograms(binned, state.rows, state.sums, siblings)
-        preference = preferences[depth][None]
-        if membership is not None:
-            preference = jnp.where(allowed_features(membership, nodes.open_sets, nodes.last_feature), preference, 0)
-        judged = scoring(layout, penalties, nodes.totals, nodes.bounds, limits.constraints.signs, preference)
-        choice = kernels.best_splits(layout, sums, first_slot, state.live, judged)
-        choice = jax.tree.map(lambda x: jnp.pad(x, [(0, width - reach)] + [(0, 0)] * (x.ndim - 1)), choice)
-        state, level = _split(limits, penalties, membership, state._replace(sums=sums), choice, first_slot)
-        return state._replace(rows=backend.split(binned, state.rows, level[0])), level
-
-    state = _root(kernels, limits, binned, stats)
-    if backend.loops_are_cheap and kernels.axis is None:
-        state, (splits, gain, priorities) = lax.scan(level, state, jnp.arange(limits.depth))
+    grower = _Grower(kernels, limits, binned, penalties, constraints, feature_weights)
+    growth = grower.root(pairs)
+    if kernels.backend.loops_are_cheap and kernels.axis is None:
+        growth, levels = lax.scan(functools.partial(grower.level, limits.width), growth, jnp.arange(limits.depth))
     else:
-        levels = []
+        unrolled = []
         for depth in range(limits.depth):
-            state, found = level(state, depth, min(width, max(2, 2**depth)))
-            levels.append(found)
-        splits, gain, priorities = jax.tree.map(lambda *parts: jnp.stack(parts), *levels)
-    leaf = backend.leaf_of_row(state.rows, state.leaves)
-    if limits.prunes:
-        splits, gain, number = prune.prune(splits, gain, priorities, limits.grown_leaves, limits.leaves)
-        leaf = number[leaf]
-    return splits, gain, leaf
+            growth, level = grower.level(min(limits.width, max(2, 2**depth)), growth, depth)
+            unrolled.append(level)
+        levels = jax.tree.map(lambda *parts: jnp.stack(parts), *unrolled)
+    leaf = kernels.backend.leaf_of_row(growth.rows, growth.leaves)
+    workspace = jax.tree.leaves((growth.rows, growth.histograms))
+    if levels.priority is None:
+        return GrownSplits(levels.splits, levels.gain, leaf, workspace)
+    splits, gains, kept_leaf = prune.prune(
+        levels.splits, levels.gain, levels.priority, limits.grown_leaves, limits.leaves
+    )
+    return GrownSplits(splits, gains, kept_leaf[leaf], workspace)
 
 
-def _root(kernels: Kernels, limits: Limits, binned: Binned, stats: GradientPairs) -> Growth:
-    width, channels, (signs, sets) = limits.width, len(stats.h), dataclasses.astuple(limits.constraints)
-    rows, total = kernels.backend.start(binned, stats, limits.grown_leaves)
-    total = kernels.psum(total)
-    nodes = Nodes(
-        leaf=jnp.zeros(width, np.int32),
-        totals=jnp.broadcast_to(total, (width, channels, 2)),
-        bounds=jnp.broadcast_to(np.array([-np.inf, np.inf], np.float32), (width, channels, 2)) if signs else None,
-        priority=jnp.full(width, np.inf, np.float32) if limits.prunes else None,
-        open_sets=jnp.ones((width, len(sets)), bool) if sets else None,
-        last_feature=jnp.full(width, -1, np.int32) if sets else None,
-    )
-    sums = kernels.backend.empty(
-        jax.ShapeDtypeStruct((2 * width, channels, 2, binned.layout.total_cells), np.int32), total
-    )
-    best = jnp.zeros(limits.leaves - 1, np.float32) if limits.prunes else None
-    return Growth(rows, sums, nodes, jnp.int32(1), jnp.full(width // 2, -1, np.int32), jnp.int32(1), best)
+@dataclasses.dataclass(frozen=True)
+class _Grower:
+    kernels: Kernels
+    limits: Limits
+    binned: Binned
+    penalties: Penalties
+    constraints: Constraints
+    feature_weights: jax.Array
+
+    def root(self, pairs: GradientPairs) -> _Growth:
+        backend = self.kernels.backend
+        width = self.limits.width
+        rows, sums = backend.start(self.binned, pairs, self.limits.grown_leaves)
+        sums = self.kernels.psum(sums)
+        by_node = (width, *sums.shape)
+        nodes = _Nodes(jnp.zeros(width, np.int32), jnp.broadcast_to(sums, by_node), None, None, None, None)
+        if self.constraints.signs is not None:
+            nodes = nodes._replace(bounds=jnp.broadcast_to(np.array([-np.inf, np.inf], np.float32), by_node))
+        if self.constraints.sets is not None:
+            open_sets = jnp.ones((width, len(self.constraints.sets)), bool)
+            nodes = nodes._replace(open_sets=open_sets, last_feature=jnp.full(width, -1, np.int32))
+        best_priorities = None
+        if self.limits.prunes:
+            nodes = nodes._replace(priority=jnp.full(width, np.inf, np.float32))
+            best_priorities = jnp.zeros(self.limits.leaves - 1, np.float32)
+        histograms = jax.ShapeDtypeStruct((2 * width, *sums.shape, self.binned.layout.total_cells), np.int32)
+        return _Growth(
+            rows=rows,
+            histograms=backend.empty(histograms, sums),
+            nodes=nodes,
+            live=jnp.int32(1),
+            parent_slot=jnp.full(width // 2, -1, np.int32),
+            leaves=jnp.int32(1),
+            best_priorities=best_priorities,
+        )
+
+    def level(self, width: int, growth: _Growth, depth: int | jax.Array) -> tuple[_Growth, _Level]:
+        """Split the nodes of one level, of which at most `width` are real."""
+        backend = self.kernels.backend
+        first_slot = jnp.int32(depth % 2 * self.limits.width)
+        nodes = jax.tree.map(lambda field: field[:width], growth.nodes)
+        siblings = Siblings(
+            count=(growth.live + 1) // 2,
+            leaves=nodes.leaf.reshape(-1, 2),
+            parent_slot=growth.parent_slot[: width // 2],
+            first_slot=first_slot,
+            features=self.feature_weights.any(0),
+        )
+        histograms = backend.build_histograms(self.binned, growth.rows, growth.histograms, siblings)
+        scoring = self._scoring(nodes, depth)
+        best = self.kernels.best_splits(self.binned.layout, histograms, first_slot, growth.live, scoring)
+        best = jax.tree.map(lambda field: _padded(field, self.limits.width), best)
+        growth, level = self._take(growth._replace(histograms=histograms), best, first_slot)
+        return growth._replace(rows=backend.split(self.binned, growth.rows, level.splits)), level
+
+    def _scoring(self, nodes: _Nodes, depth: int | jax.Array) -> Scoring:
+        weights = self.feature_weights[depth][None]
+        if self.constraints.sets is not None:
+            is_allowed = allowed_features(self.constraints.sets, nodes.open_sets, nodes.last_feature)  # type: ignore[arg-type]
+            weights = jnp.where(is_allowed, weights, 0)
+        return scoring(
+            self.binned.layout, self.penalties, Node(nodes.sums, nodes.bounds), self.constraints.signs, weights
+        )
+
+    def _take(self, growth: _Growth, best: BestSplits, first_slot: jax.Array) -> tuple[_Growth, _Level]:
+        """Take the splits that gain, and make their sides the next level's nodes."""
+        width = self.limits.width
+        index = jnp.arange(width, dtype=np.int32)
+        nodes = growth.nodes
+        is_taken = (best.gain > 0) & (index < growth.live)
+        if nodes.priority is not None and growth.best_priorities is not None:
+            priority = jnp.where(is_taken, prune.priority(best.gain, nodes.priority), 0)
+            best_priorities, is_taken = prune.among_best(growth.best_priorities, priority)
+            nodes = nodes._replace(priority=priority)
+            growth = growth._replace(best_priorities=best_priorities)
+        count = is_taken.sum(dtype=np.int32)
+        parent = prune.first_places(is_taken)
+        nodes, best = jax.tree.map(lambda field: field[parent], (nodes, best))
+        sides = self._sides(nodes, best, growth.leaves + index)
+        searched, pairs = self._pairs_to_search(sides, count)
+        growth = growth._replace(
+            nodes=jax.tree.map(lambda field: field[searched].reshape(width, *field.shape[2:]), sides),
+            live=2 * pairs,
+            parent_slot=first_slot + parent[searched],
+            leaves=growth.leaves + count,
+        )
+        missing_left = _missing_left(best, nodes.sums)
+        splits = Splits(count, sides.leaf, best.feature, best.last_left, missing_left, best.categories)
+        kept_priority = None if nodes.priority is None else jnp.where(index < count, nodes.priority, 0)
+        return growth, _Level(splits, best.gain, kept_priority)
+
+    def _sides(self, nodes: _Nodes, best: BestSplits, new_leaf: jax.Array) -> _Nodes:
+        """(width, 2, ...) the children of these nodes."""
+        sides = jax.tree.map(lambda field: jnp.stack([field, field], 1), nodes)._replace(
+            leaf=jnp.stack([nodes.leaf, new_leaf], 1),
+            sums=jnp.stack([best.left, nodes.sums - best.left], 1),
+        )
+        if self.constraints.signs is not None:
+
+            def values_of(side: Node) -> jax.Array:
+                return jnp.stack(node_values(self.penalties, side))
+
+            values = jax.vmap(jax.vmap(values_of))(Node(sides.sums, sides.bounds))
+            sign = self.constraints.signs[best.feature]
+            sides = sides._replace(bounds=jax.vmap(child_bounds)(nodes.bounds, values, sign))
+        if self.constraints.sets is not None:
+            feature = jnp.stack([best.feature, best.feature], 1)
+            sides = sides._replace(open_sets=sides.open_sets & self.constraints.sets.T[feature], last_feature=feature)
+        return sides
+
+    def _pairs_to_search(self, sides: _Nodes, count: jax.Array) -> tuple[jax.Array | slice, jax.Array]:
+        """Which pairs of siblings go on to the next level, and how many of those are real."""
+        width = self.limits.width
+        if width <= _NARROW:
+            return slice(width // 2), count
+        either_can_split = jax.vmap(jax.vmap(functools.partial(can_split, self.penalties)))(sides.sums).any(1)
+        goes_on = either_can_split & (jnp.arange(width) < count)
+        return prune.first_places(goes_on)[: width // 2], goes_on.sum(dtype=np.int32)
 
 
-def _split(
-    limits: Limits, penalties: Penalties, membership: Any, state: Growth, choice: BestSplits, first_slot: jax.Array
-) -> tuple[Growth, tuple]:
-    """Take the splits that gain, and make their sides the next level's nodes. Returns the splits, gains, priorities."""
-    index, nodes, best = jnp.arange(limits.width, dtype=np.int32), state.nodes, state.best_priorities
-    gains = (choice.gain > 0) & (index < state.live)
-    if limits.prunes:
-        nodes = nodes._replace(priority=jnp.where(gains, prune.priority(choice.gain, nodes.priority), 0))
-        best, gains = prune.among_best(best, nodes.priority)
-    parent, count = prune.first_places(gains), gains.sum(dtype=np.int32)
-    nodes, choice = jax.tree.map(lambda x: x[parent], (nodes, choice))
-    sides = jax.tree.map(lambda x: jnp.stack([x, x], 1), nodes)._replace(
-        leaf=jnp.stack([nodes.leaf, state.leaves + index], 1),
-        totals=jnp.stack([choice.left, nodes.totals - choice.left], 1),
-    )
-    if limits.constraints.signs:
-        values = jax.vmap(jax.vmap(lambda *node: jnp.stack(node_values(penalties, *node))))(sides.totals, sides.bounds)
-        sign = jnp.array(limits.constraints.signs)[choice.feature]
-        sides = sides._replace(bounds=jax.vmap(child_bounds)(nodes.bounds, values, sign))
-    if membership is not None:
-        feature = jnp.stack([choice.feature] * 2, 1)
-        in_sets = jnp.asarray(membership.T)[feature]
-        sides = sides._replace(open_sets=sides.open_sets & in_sets, last_feature=feature)
-    searched: Any = slice(limits.width // 2)
-    pairs = count
-    if limits.width > _NARROW:
-        goes_on = jax.vmap(jax.vmap(functools.partial(can_split, penalties)))(sides.totals).any(1) & (index < count)
-        searched, pairs = prune.first_places(goes_on)[searched], goes_on.sum(dtype=np.int32)
-    state = state._replace(
-        nodes=jax.tree.map(lambda x: x[searched].reshape(limits.width, *x.shape[2:]), sides),
-        live=2 * pairs,
-        parent_slot=first_slot + parent[searched],
-        leaves=state.leaves + count,
-        best_priorities=best,
-    )
-    priorities = jnp.where(index < count, nodes.priority, 0) if limits.prunes else None
-    splits = Splits(
-        count, sides.leaf, choice.feature, choice.last_left, missing_side(choice, nodes.totals), choice.categories
-    )
-    return state, (splits, choice.gain, priorities)
+def scoring(layout: Layout, penalties: Penalties, nodes: Node, signs: jax.Array | None, weights: jax.Array) -> Scoring:
+    """How the kernels are to judge the candidates of these nodes."""
+    cardinality_penalty = categories.cardinality_penalty(penalties, layout.category_words)
+    return Scoring(gain, categories.order, penalties, nodes, signs, weights, cardinality_penalty)
+
+
+def _padded(field: jax.Array, width: int) -> jax.Array:
+    return jnp.pad(field, [(0, width - len(field))] + [(0, 0)] * (field.ndim - 1))
+
+
+def _missing_left(best: BestSplits, sums: jax.Array) -> jax.Array:
+    """Where no training row was missing, later ones join the heavier side."""
+    has_missing = (best.known != sums).any((1, 2))
+    left_H = best.left[:, 0, 0]
+    return jnp.where(has_missing, best.missing_left, left_H > sums[:, 0, 0] - left_H)

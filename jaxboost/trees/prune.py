@@ -13,16 +13,20 @@ from jax import lax
 from jaxboost.kernels.ops import Splits
 from jaxboost.trees.levels import write
 
+_JUST_AFTER = 1e-4  # the share by which a split that is held back ranks below the one that holds it
+
 
 def priority(gain: jax.Array, above: jax.Array) -> jax.Array:
     """Splits that a weaker one holds back come just after it, the higher gain first."""
-    return jnp.where(gain < above, gain, above * (1 - 1e-4 * above / jnp.maximum(gain, np.finfo(np.float32).tiny)))
+    held_back = above * (1 - _JUST_AFTER * above / jnp.maximum(gain, np.finfo(np.float32).tiny))
+    return jnp.where(gain < above, gain, held_back)
 
 
 def among_best(earlier: jax.Array, priorities: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The best `len(earlier)` of both, and which of the new priorities are among them. Ties go to the earlier."""
     best, index = lax.top_k(jnp.concatenate([earlier, priorities]), len(earlier))
-    return best, jnp.zeros(len(earlier) + len(priorities), bool).at[index].set(best > 0)[len(earlier) :]
+    is_among = jnp.zeros(len(earlier) + len(priorities), bool).at[index].set(best > 0)
+    return best, is_among[len(earlier) :]
 
 
 def first_places(chosen: jax.Array) -> jax.Array:
@@ -44,10 +48,15 @@ def prune(
         left = number[splits.leaves[:, 0]]
         right = jnp.where(keep, new_leaf, left)
         order = first_places(keep)
-        kept = Splits(
-            keep.sum(dtype=np.int32), jnp.stack([left, right], 1)[order], *(part[order] for part in splits[2:])
+        kept_splits = Splits(
+            count=keep.sum(dtype=np.int32),
+            leaves=jnp.stack([left, right], 1)[order],
+            feature=splits.feature[order],
+            last_left=splits.last_left[order],
+            missing_left=splits.missing_left[order],
+            categories=splits.categories[order],
         )
-        return write(number, splits, splits.leaves[:, 1], right), (kept, gain[order])
+        return write(number, splits, splits.leaves[:, 1], right), (kept_splits, gain[order])
 
     number, (splits, gain) = lax.scan(renumber, jnp.zeros(grown, np.int32), (splits, gain, keep, new_leaf))
     return splits, gain, number

@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxboost as jb
 from examples.many_hosts import connect
-from jaxboost.boosting.problem import strains_float32
+from jaxboost.boosting.precision import strains_float32
 from tests.boosting.mesh_tables import CONFIG, TRAIN, VALID, dataset, scaled, tall
 
 rank, port, folder = int(sys.argv[1]), int(sys.argv[2]), pathlib.Path(sys.argv[3])

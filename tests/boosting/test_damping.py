@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxboost.boosting.damping import damping
+from jaxboost.boosting.weight_clipping import damping
 from jaxboost.data.hosts import ALONE
 
 

@@ -39,8 +39,18 @@ def test_a_deep_tree_drops_only_nodes_that_cannot_split(least):
     np.testing.assert_allclose(model.predict(X), naive.grow(X, -y, np.ones(len(y)), 9, 1, 0, 0, least)[0], atol=1e-5)
 
 
-@pytest.mark.parametrize(("penalties", "roots"), [({}, [0, 1, 0]), ({"reg_lambda": 1.0}, [0, 0, 0])])
-def test_default_penalties_give_a_slightly_weaker_feature_its_turn(penalties, roots):
+@pytest.mark.parametrize(
+    ("penalties", "roots"),
+    [
+        ({}, [0, 1, 0]),
+        ({"reg_lambda": 1.0}, [0, 1, 0]),
+        ({"feature_reuse_penalty": 0.0}, [0, 0, 0]),
+        ({"method": "newton"}, [0, 0, 0]),
+        ({"method": "gradient"}, [0, 0, 0]),
+        ({"method": "newton", "feature_reuse_penalty": 1.5}, [0, 1, 0]),
+    ],
+)
+def test_the_feature_reuse_penalty_gives_a_slightly_weaker_feature_its_turn(penalties, roots):
     X = (np.arange(192)[:, None] >> np.arange(4) & 1).astype(float)
     config = jb.Config(n_estimators=3, learning_rate=0.01, **penalties)
     for order in [0, 1, 2, 3], [3, 1, 0, 2]:

@@ -12,7 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxboost.config import Config
+from jaxboost.data.dataset import Dataset
 from jaxboost.data.hosts import Hosts
+from jaxboost.data.shards import hosts_of
 
 _HANDFUL = 16  # and at most one row in so many
 
@@ -27,3 +30,11 @@ def damping(weight: Any, ceiling: float, hosts: Hosts) -> Any:
     ordinary = tops[min(_HANDFUL, sum(hosts.gather(np.count_nonzero(weight))) // _HANDFUL)]
     cap = ceiling * sum(hosts.gather((weight * (weight <= ordinary)).sum(dtype=float)))
     return None if tops[0] <= cap else (cap / np.maximum(weight, cap)).astype(weight.dtype)
+
+
+def clipping_of(weight: Any, data: Dataset, config: Config) -> Any:
+    if (shards := data.shards) and not isinstance(weight, jax.core.Tracer):
+        weight = np.concatenate([part.data for part in weight.addressable_shards])
+    ceiling = 1 if config.reg_lambda is None or config.min_child_weight is None else 256
+    factors = damping(weight, ceiling, hosts_of(data.mesh))
+    return shards.place(factors) if shards and factors is not None else factors

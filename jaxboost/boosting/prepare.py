@@ -1,0 +1,176 @@
+"""Checking a loss, data and a Config, and making a `Problem` of them."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AbstractMesh, use_abstract_mesh
+
+from jaxboost.boosting.growing import CHANNELS
+from jaxboost.boosting.placement import device_of
+from jaxboost.boosting.problem import Examples, Plan, Problem
+from jaxboost.boosting.rules.auto import Auto
+from jaxboost.boosting.rules.gradient import Gradient
+from jaxboost.boosting.rules.newton import Newton
+from jaxboost.boosting.rules.secant import Secant
+from jaxboost.boosting.run.flow import is_traced
+from jaxboost.boosting.settings import Settings
+from jaxboost.boosting.weight_clipping import clipping_of
+from jaxboost.config import MAX_HISTOGRAM_BYTES, MAX_LEAVES, MAX_MODEL_BYTES, MAX_SCORES, Config, Number
+from jaxboost.data.dataset import Dataset
+from jaxboost.data.shards import AXIS, hosts_of
+from jaxboost.kernels.dispatch import Kernels
+from jaxboost.kernels.layout import Array, padded
+from jaxboost.losses.loss import Loss
+from jaxboost.losses.objective import Objective
+from jaxboost.trees.constraints import Constraints
+from jaxboost.trees.limits import Limits
+
+_NO_MESH = AbstractMesh((), ())
+_SPLIT_BYTES = 32  # of a split in a model, without its set of categories
+_HISTOGRAM_BYTES = 16  # of a cell: two levels' int32 sums of g and h
+
+
+def prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
+    """`data` and `valid` have been checked. Floats take the precision that JAX is in."""
+    hosts = hosts_of(data.mesh)
+    # The loss is traced here and run under `shard_map`, so it must not take on a mesh that the user has set.
+    with hosts.together(), use_abstract_mesh(_NO_MESH):
+        problem = _prepare(loss, data, config, valid)
+    if any(hosts.gather(data.weight is not None)):
+        clipping = clipping_of(problem.train.objective.weight, data, config)
+        problem = dataclasses.replace(problem, train=problem.train._replace(clipping=clipping))
+    if hosts.count > 1:
+        numbers = jax.tree.leaves((problem.settings, problem.train.objective.params))
+        hosts.require_same(
+            Config=repr(dataclasses.replace(config, n_jobs=None)),
+            parameters=[
+                number.shape if isinstance(number, jax.core.Tracer) else number.tobytes() for number in numbers
+            ],
+            shapes=[f"{array.dtype}{list(array.shape)}" for array in jax.tree.leaves(problem)],
+        )
+    return problem
+
+
+def _prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
+    if not isinstance(config, Config):
+        raise TypeError(f"config must be a jaxboost.Config, not {type(config).__name__}.")
+    if valid is not None:
+        _require_same_bins(data, valid)
+    elif config.early_stopping_rounds:
+        raise ValueError("early_stopping_rounds needs a validation set: fit(..., valid=dataset(X, y, like=train)).")
+    if data.mesh is not None and loss.over == "dataset":
+        raise ValueError("A loss over the data set sees all rows at once, so it cannot run on a mesh. Leave out mesh=.")
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    outputs = loss.n_outputs or 1
+    limits = Limits(config.max_depth, config.max_leaves, padded((data.shards or data).n_rows))
+    trees = outputs if config.multi_strategy == "one_output_per_tree" else 1
+    constraints = Constraints.of(config, data.columns)
+    _require_room(data, config, limits, outputs, trees)
+    train = _examples(loss, data, dtype)
+    watched = None if valid is None else _examples(loss, valid, dtype)
+    settings = Settings.of(config, outputs, dtype)
+    kernels = Kernels.choose(
+        config.backend, _platform(data), config.n_jobs, portable=is_traced(train, watched, settings)
+    )
+    plan = Plan(
+        kernels=dataclasses.replace(kernels, axis=None if data.mesh is None else AXIS),
+        limits=limits,
+        rule=_rule(config, loss),
+        trees=trees,
+        samples_rows=_may_sample(config.subsample),
+        samples_features=_may_sample(config.colsample_bytree) or _may_sample(config.colsample_bylevel),
+        reports_sum=loss.over == "dataset",
+        mesh=data.mesh,
+    )
+    return Problem(train, watched, settings, constraints, plan)
+
+
+def _rule(config: Config, loss: Loss) -> Auto:
+    couples_rows = loss.over != "row"
+    if config.method == "newton":
+        return Auto((Newton(couples_rows=couples_rows),))
+    if config.method == "gradient":
+        return Auto((Gradient(),))
+    return Auto((Newton(safeguarded=True, couples_rows=couples_rows), Secant()), ends_at_best=True)
+
+
+def _may_sample(share: Number) -> bool:
+    return isinstance(share, jax.core.Tracer) or bool(np.asarray(share) < 1)
+
+
+def _platform(data: Dataset) -> str:
+    device = device_of(data.binned) if data.mesh is None else data.mesh.local_devices[0]
+    return jax.default_backend() if device is None else device.platform
+
+
+def _examples(loss: Loss, data: Dataset, dtype: np.dtype) -> Examples:
+    outputs = loss.n_outputs or 1
+    integer = jax.dtypes.canonicalize_dtype(int)
+    y = data.y[:, 0] if data.y.shape[1:] == (1,) and loss.n_outputs is None else data.y
+    weight = _in_slots(data, np.ones(len(y), dtype) if data.weight is None else data.weight, dtype, "constant")
+    kinds = {"b": np.dtype(bool), "i": integer, "u": integer}
+    extra = {name: _in_slots(data, column, kinds.get(column.dtype.kind, dtype)) for name, column in data.extra.items()}
+
+    def bind(target_type: np.dtype) -> Objective:
+        targets = _in_slots(data, y, target_type)
+        return Objective.bind(loss, targets, weight, extra, data.groups, weighted=data.weight is not None)
+
+    try:
+        objective = bind(dtype)
+    except (TypeError, IndexError):
+        # Integer targets are given as floats, which cannot overflow, unless the loss indexes with them.
+        if y.dtype.kind not in "iu":
+            raise
+        objective = bind(integer)
+    offset = None
+    if data.offset is not None:
+        if data.offset.shape[1:] not in ((), (outputs,)):
+            raise ValueError(f"offset has shape {data.offset.shape}, but the loss has {outputs} output(s).")
+        offset = _in_slots(data, data.offset, dtype).reshape(len(weight), -1).T
+    if shards := data.shards:
+        by_row = {name: getattr(objective, name) for name in ("y", "weight", "extra", "groups")}
+        objective = dataclasses.replace(objective, **jax.tree.map(shards.place, by_row))
+        offset = None if offset is None else shards.place(offset, 1)
+    return Examples(objective, offset, data.binned)
+
+
+def _in_slots(data: Dataset, column: Array, dtype: np.dtype, mode: str = "edge") -> jax.Array:
+    """A column in the order and to the length of this process's padded rows."""
+    slots = data.shards.local_slots if data.shards else data.binned.by_column.shape[1]
+    column = data.shards.whole(column) if data.shards else column
+    is_on_host = isinstance(column, np.ndarray) and not isinstance(data.order, jax.core.Tracer)
+    xp = np if is_on_host else jnp
+    padding = slots - len(column) if data.order is None else 1  # an order has -1 for padding
+    with np.errstate(over="ignore"):  # rows of weight 0 may hold anything
+        column = xp.pad(column.astype(dtype), [(0, padding)] + [(0, 0)] * (column.ndim - 1), mode)
+    return column if data.order is None else column[xp.asarray(data.order)]  # type: ignore[return-value]
+
+
+def _require_same_bins(data: Dataset, valid: Dataset) -> None:
+    are_edges_known = not any(isinstance(edges, jax.core.Tracer) for edges in (data.edges, valid.edges))
+    if valid.columns != data.columns or (are_edges_known and not np.array_equal(data.edges, valid.edges)):
+        raise ValueError("The validation set has its own bins. Make it with dataset(X_val, y_val, like=train).")
+    if valid.mesh != data.mesh:
+        raise ValueError("The validation set is on other devices. Make it with like=train, and without mesh=.")
+    if (valid.offset is None) != (data.offset is None):
+        raise ValueError("Only one of the training and validation sets has an offset. Give both one, or neither.")
+
+
+def _require_room(data: Dataset, config: Config, limits: Limits, outputs: int, trees: int) -> None:
+    def require(size: int, what: str, limit: int, advice: str) -> None:
+        if size > limit:
+            raise ValueError(f"This fit may need {size:,} {what}, and the limit is {limit:,}. {advice}")
+
+    layout = data.binned.layout
+    rows = data.shards.slots if data.shards else limits.rows
+    channels = min(outputs // trees, CHANNELS)
+    histogram_bytes = _HISTOGRAM_BYTES * limits.width * channels * layout.total_cells
+    leaf_bytes = (_SPLIT_BYTES + 4 * layout.category_words) * trees + 4 * outputs
+    model_bytes = config.n_estimators * limits.grown_leaves * leaf_bytes
+    smaller = "Lower max_depth, or set max_leaves."
+    require(limits.grown_leaves, "leaves in a tree", MAX_LEAVES, smaller)
+    require(rows * outputs, "scores (rows × outputs)", MAX_SCORES, "Use fewer rows or outputs.")
+    require(histogram_bytes, "bytes of histograms", MAX_HISTOGRAM_BYTES, smaller)
+    require(model_bytes, "bytes of trees", MAX_MODEL_BYTES, "Lower n_estimators or max_depth.")

@@ -1,0 +1,80 @@
+"""A fit between two rounds."""
+
+from typing import NamedTuple
+
+import jax
+
+from jaxboost.boosting.defaults import Noise
+from jaxboost.boosting.leaves import Point
+from jaxboost.boosting.rules.auto import AutoState
+from jaxboost.boosting.survey import Survey
+
+
+class Watched(NamedTuple):
+    """The validation rows' (outputs, rows) scores, and the (1, terms) terms of their loss in the best round."""
+
+    raw: jax.Array
+    best_terms: jax.Array
+
+
+class Scores(NamedTuple):
+    """All that a fit keeps for each row. Rows are the second axis.
+
+    Attributes:
+        offsets: None, or for `step` the training and validation offsets that the scores include.
+    """
+
+    train: Point
+    valid: Watched | None
+    offsets: tuple[jax.Array | None, jax.Array | None] | None = None
+
+
+class Progress(NamedTuple):
+    """How far a fit has come.
+
+    Attributes:
+        round: The rounds done.
+        best_round: The round that the model ends at.
+        excess: How far the training loss lies above that round's, under a rule that may raise it.
+        fall: How far the training loss has fallen since the intercept.
+        is_running: False once the fit has failed or stopped early. Further rounds then change nothing.
+    """
+
+    round: jax.Array
+    best_round: jax.Array
+    excess: jax.Array
+    fall: jax.Array
+    is_running: jax.Array
+
+
+class Fault(NamedTuple):
+    """A `Status`, the padded row at fault or -1, and whether that is a validation row."""
+
+    status: jax.Array
+    row: jax.Array
+    in_valid: jax.Array
+
+
+class State(NamedTuple):
+    """What `init` returns and `step` carries on.
+
+    Attributes:
+        intercept: (outputs,)
+        losses: "train" and perhaps "valid", as `Model.history` has them.
+        usage: (trees, levels, features), as `trees.feature_reuse` has it for each of a round's trees.
+    """
+
+    scores: Scores
+    intercept: jax.Array
+    losses: dict[str, jax.Array]
+    progress: Progress
+    survey: Survey
+    noise: Noise
+    usage: jax.Array
+    rule: AutoState
+    fault: Fault
+
+    @property
+    def raw(self) -> jax.Array:
+        """(outputs, padded rows) the training scores, offsets included."""
+        return self.scores.train.raw
