@@ -1,19 +1,22 @@
 """The part of a `Dataset` that only `dataset` makes. Codes mean nothing without their own edges and columns."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from numpy.typing import DTypeLike
 
+from jaxboost.data.alignment import Index
+from jaxboost.data.arrays import Array, is_tracer
 from jaxboost.data.groups import bucket_groups
 from jaxboost.data.schema import Schema, float32_flags
-from jaxboost.data.shards import Shards, deal, hosts_of
+from jaxboost.data.shards import Shards, hosts_of, partition_groups
 from jaxboost.kernels.layout import Binned, padded, row_shape
 
+_BYTE_CODES = 255  # the most bins whose codes fit a byte, beside the code of a missing value
 
-@jax.tree_util.register_dataclass
+
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Coded:
     """Binned rows, on their devices.
@@ -28,36 +31,43 @@ class Coded:
         columns: What the features are.
         fits_float32: The `float32_flags` of the columns.
         n_rows: The rows of this process, without padding.
+        indexes: The pandas indexes that the rows came with. A JAX transform drops them.
     """
 
     binned: Binned
-    edges: Any
-    groups: tuple[Any, ...] | None
-    order: Any
-    shards: Shards | None = dataclasses.field(metadata={"static": True})
-    columns: Schema = dataclasses.field(metadata={"static": True})
-    fits_float32: tuple[bool, ...] = dataclasses.field(metadata={"static": True})
-    n_rows: int = dataclasses.field(metadata={"static": True})
+    edges: Array
+    groups: tuple[Array, ...] | None
+    order: Array | None
+    shards: Shards | None
+    columns: Schema
+    fits_float32: tuple[bool, ...]
+    n_rows: int
+    indexes: dict[str, Index] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def placed(
-        cls, binned: Binned, edges: Any, columns: Schema, group: np.ndarray | None, n_rows: int, mesh: Mesh | None
+        cls, binned: Binned, edges: Array, columns: Schema, group: np.ndarray | None, n_rows: int, mesh: Mesh | None
     ) -> "Coded":
         """Put rows on the default device, or on a mesh. `group` is None, or their `group_numbers`."""
-        shards, order, dealt = None, None, None
+        shards = None
+        order = None
+        rows_by_device = None
         if mesh is not None:
-            dealt = None if group is None else deal(group, len(mesh.local_devices))
-            shards = Shards.of(mesh, n_rows, dealt)
-            order = None if dealt is None else shards.row_of_slot(dealt)
+            if group is not None:
+                rows_by_device = partition_groups(group, len(mesh.local_devices))
+            shards = Shards.of(mesh, n_rows, rows_by_device)
+            if rows_by_device is not None:
+                order = shards.row_of_slot(rows_by_device)
             binned = shards.place_codes(binned, order)
-        elif isinstance(binned.by_row, jax.core.Tracer):
+        elif is_tracer(binned.by_row):
             edges = jax.numpy.asarray(edges)
         else:
             with jax.ensure_compile_time_eval():
                 binned, edges = jax.device_put((binned, edges), may_alias=True)
         buckets = None
         if group is not None:
-            buckets = bucket_groups([group] if dealt is None else [group[rows] for rows in dealt], hosts_of(mesh))
+            parts = [group] if rows_by_device is None else [group[rows] for rows in rows_by_device]
+            buckets = bucket_groups(parts, hosts_of(mesh))
         return cls(binned, edges, buckets, order, shards, columns, float32_flags(columns), n_rows)
 
     def check(self) -> None:
@@ -71,10 +81,13 @@ class Coded:
     def _is_whole(self) -> bool:
         if np.ndim(self.edges) != 3:
             return False
-        features, room, layout = len(self.columns), np.shape(self.edges)[1], self.binned.layout
-        (groups, width), shards = row_shape(features), self.shards
+        features = len(self.columns)
+        room = np.shape(self.edges)[1]
+        layout = self.binned.layout
+        shards = self.shards
+        groups, width = row_shape(features)
         slots = shards.slots * shards.mesh.size if shards else padded(self.n_rows)
-        dtype = np.uint8 if room == 255 else np.uint16
+        dtype = np.uint8 if room == _BYTE_CODES else np.uint16
         return (
             _has(self.edges, (features, room, 2), np.uint32)
             and _has(self.binned.by_row, (groups, slots, width), dtype)
@@ -86,13 +99,21 @@ class Coded:
         )
 
 
-def _has(array: Any, shape: tuple[int, ...], dtype: Any) -> bool:
+jax.tree_util.register_dataclass(
+    Coded,
+    data_fields=["binned", "edges", "groups", "order"],
+    meta_fields=["shards", "columns", "fits_float32", "n_rows"],
+    drop_fields=["indexes"],
+)
+
+
+def _has(array: Array, shape: tuple[int, ...], dtype: DTypeLike) -> bool:
     return getattr(array, "shape", None) == shape and array.dtype == dtype
 
 
-def _are_buckets(buckets: tuple[Any, ...], n_rows: int) -> bool:
+def _are_buckets(buckets: tuple[Array, ...], n_rows: int) -> bool:
     if not all(np.ndim(bucket) == 2 and getattr(bucket, "dtype", None) == np.int32 for bucket in buckets):
         return False
-    known = [np.asarray(bucket) for bucket in buckets if not isinstance(bucket, jax.core.Tracer)]
+    known = [np.asarray(bucket) for bucket in buckets if not is_tracer(bucket)]
     in_range = all(bucket.min(initial=-1) == -1 and bucket.max(initial=0) < n_rows for bucket in known)
     return in_range and sum(bucket.size for bucket in buckets) >= n_rows

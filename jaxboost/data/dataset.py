@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import numbers
 from operator import attrgetter
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -12,12 +12,15 @@ from jax.sharding import Mesh
 
 from jaxboost.config import MAX_BINS, MAX_CELLS, MAX_FEATURES, MAX_ROWS
 from jaxboost.data import bins, float32, pooled, rows, tables
+from jaxboost.data.alignment import indexes_of, require_same_order
+from jaxboost.data.arrays import Array, ColumnLike, TableLike, imported, is_tracer
 from jaxboost.data.coded import Coded
-from jaxboost.data.device import as_jax, on_device
 from jaxboost.data.groups import group_numbers
 from jaxboost.data.hosts import Hosts
-from jaxboost.data.schema import Schema, flagged, labels
+from jaxboost.data.schema import Schema, flagged, labels, moved_thresholds
 from jaxboost.data.shards import flattened, hosts_of
+from jaxboost.data.table import Table
+from jaxboost.fork import require_unforked
 from jaxboost.kernels.layout import Binned
 
 
@@ -35,10 +38,10 @@ class Dataset:
         extra: (rows, ...) arrays that reach the loss by name.
     """
 
-    y: Any
-    weight: Any
-    offset: Any
-    extra: dict[str, Any]
+    y: Array
+    weight: Array
+    offset: Array
+    extra: dict[str, Array]
     _coded: Coded
 
     binned = property(attrgetter("_coded.binned"))
@@ -56,12 +59,15 @@ class Dataset:
         return self.shards.mesh if self.shards else None
 
     def __repr__(self) -> str:
-        categorical = sum(column.kind == "category" for column in self.columns)
+        categorical = sum(column.is_categorical for column in self.columns)
         parts = [f"{self.n_rows} rows", f"{len(self.columns)} features"]
-        parts += [f"{categorical} categorical"] if categorical else []
+        if categorical:
+            parts.append(f"{categorical} categorical")
         parts += [name for name in ("weight", "offset", "groups") if getattr(self, name) is not None]
-        parts += [f"extra={list(self.extra)}"] if isinstance(self.extra, dict) and self.extra else []
-        parts += [f"{self.shards.mesh.size} devices"] if self.shards else []
+        if isinstance(self.extra, dict) and self.extra:
+            parts.append(f"extra={list(self.extra)}")
+        if self.shards:
+            parts.append(f"{self.shards.mesh.size} devices")
         return f"Dataset({', '.join(parts)})"
 
 
@@ -76,15 +82,24 @@ class Fitted(Protocol):
     def trees(self) -> Any: ...
 
 
+class _Fields(NamedTuple):
+    """The fields of a `Dataset` that may be swapped, once they are checked."""
+
+    y: Array
+    weight: Array
+    offset: Array
+    extra: dict[str, Array]
+
+
 def dataset(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ColumnLike,
     *,
-    weight: Any = None,
-    offset: Any = None,
-    extra: Any = None,
-    groups: Any = None,
-    categorical: Any = None,
+    weight: ColumnLike = None,
+    offset: ColumnLike = None,
+    extra: TableLike = None,
+    groups: ColumnLike = None,
+    categorical: tables.Selection = None,
     max_bins: int | None = 255,
     like: Dataset | Fitted | None = None,
     mesh: Mesh | None = None,
@@ -98,135 +113,178 @@ def dataset(
         offset: (rows,) or (rows, outputs), added to the raw score.
         extra: A dict, frame or structured array of per-row columns, which reach the loss by name.
         groups: (rows,) ids of any type and in any order, for a loss over groups.
-        categorical: Names, positions or a mask of columns to treat as categories, besides text and categorical ones.
+        categorical: Names, positions or a mask of columns to treat as categories without an order. Text and
+            categorical dtypes need not be listed.
         max_bins: The most bins of a numeric feature. None gives each distinct value its own: exact greedy search.
         like: A `Dataset` whose columns, categories and bins to reuse, as a validation set must. Or a `Model` to go on
-            training: its columns and categories are reused, and its thresholds join this table's own edges.
-            Either way `categorical` is not needed.
+            training: its columns are reused, new categories are added, and its thresholds join this table's own
+            edges. Either way `categorical` is not needed.
         mesh: Devices to spread the rows over, whatever its axes. A `Dataset` given as `like` passes on its own. If it
             spans several processes, each calls this with its own rows.
     """
+    require_unforked()
     if like is not None and not isinstance(like, Dataset | Fitted):
         raise TypeError(f"like must be a Dataset or a Model, but is a {type(like).__name__}.")
-    traced = isinstance(X, jax.core.Tracer)
+    is_traced = is_tracer(X)
+    mesh = flattened(mesh)
     if isinstance(like, Dataset):
         like._coded.check()
-        traced |= isinstance(like.edges, jax.core.Tracer)
-    mesh = like.mesh if mesh is None and isinstance(like, Dataset) else flattened(mesh)
+        is_traced = is_traced or is_tracer(like.edges)
+        mesh = like.mesh if mesh is None else mesh
     hosts = hosts_of(mesh)
     # Rows that are known while someone else's function is traced are binned there and then.
-    with contextlib.nullcontext() if traced else jax.ensure_compile_time_eval():
+    with contextlib.nullcontext() if is_traced else jax.ensure_compile_time_eval():
         with hosts.together():
             _require_bins(max_bins)
             if hosts.count > 1:
                 _require_untraced(X, y, weight, offset, extra)
+            indexes = indexes_of({"X": X, "y": y, "weight": weight, "offset": offset, "extra": extra, "groups": groups})
+            require_same_order(indexes)
             if getattr(X, "ndim", None) == 2:  # merely opening a sparse matrix allocates for each row and column
                 _require_size(*X.shape)
             X = _nearest(X, hosts)
-            source = tables.Source(X)
+            source = tables.Source.of(X)
             n_rows = source.n_rows
             _require_size(n_rows, len(source.names if like is None else like.columns))
-            fields = _fields(y, weight, offset, extra, n_rows, copy=True)
-            group = None if groups is None else group_numbers(groups, n_rows, fields["weight"])
-            live = _live(fields["weight"], X)
+            fields = _checked_fields(y, weight, offset, extra, n_rows, copy=True)
+            group = None if groups is None else group_numbers(groups, n_rows, fields.weight)
+            live = _live(fields.weight, X)
         hosts.require_same(max_bins=max_bins, groups=groups is not None, like=type(like).__name__)
         table, columns = _read(hosts, source, categorical, live, like)
-        binned, edges = _bin(hosts, table, columns, live, max_bins and int(max_bins), like)
-        columns = flagged(columns, np.all(hosts.gather(float32.fits(table, edges, live)), 0))
-        return Dataset(**fields, _coded=Coded.placed(binned, edges, columns, group, n_rows, mesh))
+        binned, edges = _bin(hosts, table, columns, live, None if max_bins is None else int(max_bins), like)
+        fits_float32 = np.all(hosts.gather(float32.fits(table, edges, live)), 0)
+        coded = Coded.placed(binned, edges, flagged(columns, fits_float32), group, n_rows, mesh)
+        return Dataset(*fields, dataclasses.replace(coded, indexes=indexes))
 
 
-def _read(hosts: Hosts, source: tables.Source, categorical: Any, live: Any, like: Any) -> tuple[Any, Schema]:
-    if like is None:
-        with hosts.together():
-            table, own = source.learn(categorical, live)
-        if hosts.count == 1:
-            return table, own
-        columns = pooled.pool_columns(hosts, table, own)
-    else:
-        columns = like.columns
+def _read(
+    hosts: Hosts,
+    source: tables.Source,
+    categorical: tables.Selection,
+    live: Array | None,
+    like: Dataset | Fitted | None,
+) -> tuple[Table | jax.Array, Schema]:
+    """The table as trees see it, and its columns, on which all processes agree."""
     with hosts.together():
-        _require_categories(categorical if like is not None else None, columns)
-        return source.read(columns), columns
+        if like is None:
+            table, columns = source.learn(categorical, live)
+        else:
+            _require_categories(categorical, like.columns)
+            columns = like.columns if isinstance(like, Dataset) else source.extend(like.columns, live)
+            table = source.read(columns, live)
+    if hosts.count == 1 or isinstance(like, Dataset):
+        return table, columns
+    assert isinstance(table, Table)  # `_nearest` brings the rows of several processes to the host
+    columns = pooled.pool_columns(hosts, table, columns, None if like is None else like.columns)
+    with hosts.together():
+        return source.read(columns, live), columns
 
 
-def _bin(hosts: Hosts, table: Any, columns: Schema, live: Any, max_bins: int | None, like: Any) -> tuple[Binned, Any]:
+def _bin(
+    hosts: Hosts,
+    table: Table | jax.Array,
+    columns: Schema,
+    live: Array | None,
+    max_bins: int | None,
+    like: Dataset | Fitted | None,
+) -> tuple[Binned, Array]:
     if isinstance(like, Dataset):
         return bins.code(table, columns, like.edges, like.binned)
     edges = bins.find_edges(table, columns, live, max_bins, hosts)
-    return bins.code(table, columns, edges if like is None else bins.unite(edges, *_splits(like)), hosts=hosts)
+    if like is not None:
+        edges = bins.unite(edges, *_numeric_splits(like, columns))
+    return bins.code(table, columns, edges, hosts=hosts)
 
 
-def _require_untraced(*columns: Any) -> None:
+def _require_untraced(*columns: object) -> None:
     """Under a transform, JAX would take each process's own rows for copies of one array."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(columns)):
+    if any(map(is_tracer, jax.tree.leaves(columns))):
         raise TypeError("Data of several processes cannot be traced. Call dataset and fit outside jit, vmap and grad.")
 
 
-def _require_bins(max_bins: Any) -> None:
+def _require_bins(max_bins: object) -> None:
     if max_bins is not None and not (isinstance(max_bins, numbers.Integral) and 2 <= int(max_bins) <= MAX_BINS):
         raise ValueError(f"max_bins must be None or a whole number from 2 to {MAX_BINS}, but is {max_bins!r}.")
 
 
 def _require_size(n_rows: int, features: int) -> None:
-    sizes = (("rows", n_rows, MAX_ROWS), ("features", features, MAX_FEATURES), ("cells", n_rows * features, MAX_CELLS))
-    for what, size, limit in sizes:
+    for what, size, limit in (
+        ("rows", n_rows, MAX_ROWS),
+        ("features", features, MAX_FEATURES),
+        ("cells", n_rows * features, MAX_CELLS),
+    ):
         if not 1 <= size <= limit:
             raise ValueError(f"X has {size} {what}, but must have from 1 to {limit}.")
 
 
-def _nearest(X: Any, hosts: Hosts) -> Any:
-    """A JAX array as NumPy if it is in host memory, where that is binned faster, or if hosts must pool it."""
-    X = jax.lax.stop_gradient(X) if isinstance(X, jax.core.Tracer) else X
-    if not on_device(X):
+def _nearest(X: TableLike, hosts: Hosts) -> TableLike:
+    """A JAX array as NumPy if it is in host memory, which bins faster, if hosts must pool it, or if JAX rounds it."""
+    if is_tracer(X):
+        return jax.lax.stop_gradient(X)
+    X = imported(X)
+    if not isinstance(X, jax.Array):
         return X
-    X = as_jax(X)
-    in_host_memory = not isinstance(X, jax.core.Tracer) and all(device.platform == "cpu" for device in X.devices())
-    return np.asarray(X) if in_host_memory or hosts.count > 1 else X
+    in_host_memory = all(device.platform == "cpu" for device in X.devices())
+    return np.asarray(X) if in_host_memory or hosts.count > 1 or not tables.on_device(X) else X
 
 
-def _live(weight: Any, X: Any) -> Any:
+def _live(weight: Array, X: TableLike) -> Array | None:
     """(rows,) which rows shape the bins, or None for all. Traced weights cannot reach the bins of a known X."""
-    if isinstance(weight, jax.core.Tracer):
-        return weight > 0 if isinstance(X, jax.core.Tracer) else None
-    return None if weight is None or np.all(live := np.asarray(weight) > 0) else live
+    if weight is None:
+        return None
+    if is_tracer(weight):
+        return weight > 0 if is_tracer(X) else None
+    live = np.asarray(weight) > 0
+    return None if live.all() else live
 
 
-def _require_categories(categorical: Any, columns: Schema) -> None:
+def _require_categories(categorical: tables.Selection, columns: Schema) -> None:
     for feature in tables.declared(categorical, [column.name for column in columns]):
-        if columns[feature].kind != "category":
+        if not columns[feature].is_categorical:
             raise ValueError(f"categorical names column {labels(columns)[feature]!r}, which is no category in `like`.")
 
 
-def _splits(model: Fitted) -> tuple[np.ndarray, np.ndarray]:
-    """The feature and the threshold of each numeric split that is not at +inf."""
+def _numeric_splits(model: Fitted, columns: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """The feature and the threshold of each numeric split that is not at +inf, for columns that extend the model's."""
     levels = model.trees.levels
-    if any(isinstance(level.feature, jax.core.Tracer) for level in levels):
+    if any(is_tracer(level.feature) for level in levels):
         raise TypeError("A traced model cannot set the number of bins. Pass its training Dataset as like.")
     feature = np.concatenate([np.zeros(0, int), *(np.ravel(level.feature) for level in levels)])
     threshold = np.concatenate([np.zeros(0), *(np.ravel(level.threshold) for level in levels)])
+    for index, (old, new) in enumerate(zip(model.columns, columns, strict=True)):
+        if old.order and old.order != new.order:
+            threshold[feature == index] = moved_thresholds(threshold[feature == index], old, new)
     numeric = [index for index, column in enumerate(model.columns) if column.kind != "category"]
     used = np.isin(feature, numeric) & (threshold < np.inf)
     return feature[used], threshold[used]
 
 
 def checked(data: Dataset) -> Dataset:
-    """`data` with its replaceable fields validated and turned into arrays. Of tracers, only shapes are checked."""
+    """`data` with its replaceable fields validated and turned into arrays. Of tracers, only shapes are checked.
+
+    Every way to train starts here.
+    """
+    require_unforked()
     if not isinstance(data, Dataset):
         raise TypeError(f"Expected a Dataset, but got a {type(data).__name__}. Make one with jaxboost.dataset(X, y).")
-    with (hosts := hosts_of(data.mesh)).together():
+    hosts = hosts_of(data.mesh)
+    with hosts.together():
         if hosts.count > 1:
             _require_untraced(data)
         data._coded.check()
-        fields = _fields(data.y, data.weight, data.offset, data.extra, data.n_rows, copy=False)
-    return dataclasses.replace(data, **fields)
+        swapped_in = indexes_of({"y": data.y, "weight": data.weight, "offset": data.offset, "extra": data.extra})
+        if swapped_in:
+            original = {name if name == "X" else f"original_{name}": x for name, x in data._coded.indexes.items()}
+            require_same_order(original | swapped_in)
+        fields = _checked_fields(data.y, data.weight, data.offset, data.extra, data.n_rows, copy=False)
+    return dataclasses.replace(data, **fields._asdict())
 
 
-def _fields(y: Any, weight: Any, offset: Any, extra: Any, n_rows: int, *, copy: bool) -> dict[str, Any]:
+def _checked_fields(
+    y: ColumnLike, weight: ColumnLike, offset: ColumnLike, extra: TableLike, n_rows: int, *, copy: bool
+) -> _Fields:
     weight = rows.checked_weight(weight, n_rows, copy=copy)
-    return {
-        "y": rows.checked_scores(y, "y", n_rows, weight, copy=copy),
-        "weight": weight,
-        "offset": None if offset is None else rows.checked_scores(offset, "offset", n_rows, weight, copy=copy),
-        "extra": rows.checked_extra(extra, n_rows, weight, copy=copy),
-    }
+    y = rows.checked_scores(y, "y", n_rows, weight, copy=copy)
+    if offset is not None:
+        offset = rows.checked_scores(offset, "offset", n_rows, weight, copy=copy)
+    return _Fields(y, weight, offset, rows.checked_extra(extra, n_rows, weight, copy=copy))

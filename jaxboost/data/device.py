@@ -1,71 +1,101 @@
 """Matrices that are traced or live on a device, read without a copy to the host."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxboost.data.arrays import TableLike, imported, is_tracer
 from jaxboost.data.cells import is_numeric
-from jaxboost.data.columns import changed_kind, minus
-from jaxboost.data.schema import Schema, labels
+from jaxboost.data.columns import ambiguous, are_surprising, changed_kind, minus, warn_of_unseen
+from jaxboost.data.schema import Column, Schema, labels
 from jaxboost.data.table import precision, require_shape
+from jaxboost.fork import require_unforked
 
-_HOST_MEMORY = (1, 3, 11)  # DLPack's kDLCPU, kDLCUDAHost and kDLROCMHost
+_EXACT_IN_FLOAT32 = 2**24  # float32 holds every integer up to here
 
 
-def on_device(X: Any) -> bool:
-    """Whether X is a JAX array, a tracer, or a DLPack array that is not in host memory."""
-    if isinstance(X, np.ndarray):
+def on_device(X: TableLike) -> bool:
+    """Whether X is read in JAX: a tracer, a JAX array or a device's DLPack array, unless JAX would round it."""
+    X = imported(X)
+    if not isinstance(X, jax.Array):
         return False
-    return isinstance(X, jax.Array) or (
-        hasattr(type(X), "__dlpack_device__") and X.__dlpack_device__()[0] not in _HOST_MEMORY
-    )
+    needed = precision(X.dtype)
+    if is_tracer(X) or jax.dtypes.canonicalize_dtype(needed) == needed:
+        return True
+    integers = np.asarray(X)
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0))) <= _EXACT_IN_FLOAT32
 
 
-def as_jax(X: Any, *, copy: bool | None = None) -> jax.Array:
-    """Anything that is `on_device`, as a JAX array. Only another library's memory, which may change, is copied."""
-    return X if isinstance(X, jax.Array) else jax.dlpack.from_dlpack(X, copy=copy)
-
-
-def read_device(X: Any, columns: Schema) -> jax.Array:
+def read_device(X: TableLike, columns: Schema) -> jax.Array:
     """(rows, features) as `Table.block` gives them, matched by position. Without x64 mode that is always float32."""
-    X = as_jax(X)
+    require_unforked()
+    X = imported(X)
     require_shape(X.shape, len(columns))
     if not is_numeric(X.dtype):
         raise TypeError(f"X must hold real numbers, but is {X.dtype}.")
     has_origin = any(column.origin for column in columns)
     dtype = jax.dtypes.canonicalize_dtype(np.float64 if has_origin else precision(X.dtype))
     values = X.astype(dtype)
-    for feature, column in enumerate(columns):
-        if column.kind in ("datetime", "duration") or any(type(value) is str for value in column.categories):
-            held = "text" if column.categories else f"{column.kind}s"
-            error = changed_kind(labels(columns)[feature], held, "numbers")
-            raise ValueError(f"{error} A JAX or device array cannot hold {held}, so pass a data frame.")
-        if column.kind == "category":
-            values = values.at[:, feature].set(_positions(X[:, feature], column.categories).astype(dtype))
+    for feature, (column, label) in enumerate(zip(columns, labels(columns), strict=True)):
+        _require_numbers(column, label)
+        if column.is_categorical:
+            values = values.at[:, feature].set(_positions(X[:, feature], column, label).astype(dtype))
         elif column.origin:
             values = values.at[:, feature].set(minus(X[:, feature], column.origin, dtype))
     return values
 
 
-def _positions(values: jax.Array, categories: tuple) -> jax.Array:
+def _require_numbers(column: Column, label: str) -> None:
+    if column.kind in ("datetime", "duration"):
+        held = f"{column.kind}s"
+    elif column.is_categorical and len(column.lookup.numbers) < len(column.lookup.exact):
+        held = "text"
+    else:
+        return
+    error = changed_kind(label, held, "numbers")
+    raise ValueError(f"{error} A JAX or device array cannot hold {held}, so pass a data frame.")
+
+
+def _positions(values: jax.Array, column: Column, label: str) -> jax.Array:
     """(rows,) the position of each value among numeric categories, or NaN."""
     dtype = values.dtype if values.dtype.kind in "iu" else precision(values.dtype)
-    info: Any = np.iinfo(dtype) if dtype.kind in "iu" else np.finfo(dtype)
-    low, high = np.array([info.min, info.max], dtype).tolist()
-    # A category that the dtype cannot hold equals no value, but rounded it might.
-    held = [
-        (category, position)
-        for position, category in enumerate(categories)
-        if (low <= category <= high or (dtype.kind == "f" and np.isinf(float(category))))
-        and dtype.type(category).item() == category
-    ]
-    if not held:
+    position_of = _spellings(column, dtype, label)
+    if not position_of:
         return jnp.full(len(values), np.nan)
-    held.sort()
-    keys = jnp.asarray(np.array([category for category, _ in held], dtype))
-    positions = jnp.asarray(np.array([position for _, position in held], np.float32))
+    ascending = sorted(position_of)
+    keys = jnp.asarray(np.array(ascending, dtype))
+    key_positions = jnp.asarray(np.array([position_of[key] for key in ascending], np.float32))
     values = values.astype(dtype)
-    found = jnp.minimum(jnp.searchsorted(keys, values), len(keys) - 1)
-    return jnp.where(keys[found] == values, positions[found], np.nan)
+    nearest = jnp.minimum(jnp.searchsorted(keys, values), len(keys) - 1)
+    positions = jnp.where(keys[nearest] == values, key_positions[nearest], np.nan)
+    if not is_tracer(positions) and column.unseen_share is not None:
+        is_present = ~jnp.isnan(values)
+        is_unseen = is_present & jnp.isnan(positions)
+        unseen_rows = int(is_unseen.sum())
+        present_rows = int(is_present.sum())
+        if are_surprising(unseen_rows, present_rows, column):
+            warn_of_unseen(unseen_rows, present_rows, np.asarray(values)[np.asarray(is_unseen)].tolist(), label)
+    return positions
+
+
+def _spellings(column: Column, dtype: np.dtype, label: str) -> dict[int | float, int]:
+    """The position that the host gives each number of `dtype` that may stand for a category."""
+    numbers = column.lookup.numbers
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        candidates = [number for number in numbers if isinstance(number, int) and limits.min <= number <= limits.max]
+    else:
+        largest = float(np.finfo(dtype).max)
+        held = [number for number in numbers if abs(number) <= largest or abs(number) == np.inf]
+        with np.errstate(over="ignore", under="ignore"):
+            singles = np.array(held, np.float32)
+            decimals = singles.astype(str).astype(dtype)  # 2.2, for a category that is the float32 nearest to it
+            candidates = np.concatenate([np.array(held, dtype), singles, decimals]).tolist()
+    position_of: dict[int | float, int] = {}
+    for candidate in set(candidates):
+        matches = column.lookup.matches(candidate)
+        if len(matches) > 1:  # traced values cannot be checked, so the dtype is refused
+            raise ambiguous(candidate, column, label, f"as a possible {dtype} value")
+        if matches:
+            position_of[candidate] = matches[0]
+    return position_of

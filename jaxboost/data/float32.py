@@ -1,19 +1,20 @@
 """Runtimes that compute in float32 send a row left when `float32(x) <= float32(edge)`. When is that `x <= edge`?"""
 
-from typing import Any
-
 import jax
 import numpy as np
 
+from jaxboost.data.arrays import Array, is_tracer
 from jaxboost.data.table import Table
 from jaxboost.data.words import from_words
 
 _SINGLE = np.finfo(np.float32)
 _SHARE = 16  # an edge may pass one in so many of the values of the bin above it
-_CHUNK_CELLS = 2**22
+_CHUNK_CELLS = 2**22  # values that are checked at a time
+_DROPPED_BITS = 29  # of a float64's fraction, in a float32
+_HALF_STEP = 1 << (_DROPPED_BITS - 1)
 
 
-def snap(edges: Any, ordered: Any) -> Any:
+def snap(edges: Array, ordered: Array) -> Array:
     """A column's quantile edges, each raised to the largest float64 that rounds to the same float32.
 
     No value, sampled or not, is carried across such an edge by rounding. An edge stays where it is if the move would
@@ -21,38 +22,49 @@ def snap(edges: Any, ordered: Any) -> Any:
     """
     if ordered.dtype != np.float64:
         return edges
-    xp, bits = edges.__array_namespace__(), edges.view(np.int64)
-    # In bits, since XLA may skip a cast to float32 and back. float32 drops 29 of them, and rounds ties to even.
-    kept = (bits + (2**28 - 1) + (bits >> 29 & 1)) >> 29
-    raised = ((kept << 29) + xp.where(bits < 0, -1, 1) * (2**28 - (kept & 1))).view(np.float64)
-    raised = xp.where((abs(edges) >= _SINGLE.tiny) & (abs(edges) < _SINGLE.max), raised, edges)
-    before, after = (xp.searchsorted(ordered, limits, side="right") for limits in (edges, raised))
-    return xp.where(_SHARE * (after - before) <= xp.roll(before, -1) - before, raised, edges)
+    xp = edges.__array_namespace__()
+    # In bits, since XLA may skip a cast to float32 and back. Ties round to even.
+    bits = edges.view(np.int64)
+    rounded = (bits + (_HALF_STEP - 1) + (bits >> _DROPPED_BITS & 1)) >> _DROPPED_BITS
+    reach = _HALF_STEP - (rounded & 1)
+    raised = ((rounded << _DROPPED_BITS) + xp.where(bits < 0, -reach, reach)).view(np.float64)
+    is_normal = (abs(edges) >= _SINGLE.tiny) & (abs(edges) < _SINGLE.max)
+    raised = xp.where(is_normal, raised, edges)
+    rows_below = xp.searchsorted(ordered, edges, side="right")
+    rows_passed = xp.searchsorted(ordered, raised, side="right") - rows_below
+    rows_in_next_bin = xp.roll(rows_below, -1) - rows_below
+    return xp.where(_SHARE * rows_passed <= rows_in_next_bin, raised, edges)
 
 
-def fits(table: Table | jax.Array, edges: Any, live: Any) -> np.ndarray:
+def fits(table: Table | jax.Array, edges: Array, live: Array) -> np.ndarray:
     """(features,) whether rounding keeps each `live` value on its side of all edges, which are given as words.
 
     Traced values cannot be looked at: they fit only if they are float32, or if their edges are safe for any value.
     """
-    if isinstance(edges, jax.core.Tracer):
+    if is_tracer(edges):
         return np.full(len(edges), table.dtype == np.float32)
     limits = from_words(edges)
     # An edge is open if the float64 just above it rounds as it does. A float32 can cross it only if it rounds up.
     with np.errstate(over="ignore", under="ignore"):
         is_open = (_rounded(np.nextafter(limits, np.inf)) == _rounded(limits)) & (limits < np.inf)
     rounds_up = (_rounded(limits) > limits).any(1)
-    dtypes = map(table.precision, range(len(limits))) if isinstance(table, Table) else [table.dtype] * len(limits)
-    is_single = np.array([dtype == np.float32 for dtype in dtypes])
-    is_safe = ~is_open.any(1) | is_single & ~rounds_up
-    if isinstance(table, jax.core.Tracer) or isinstance(live, jax.core.Tracer):
+    if isinstance(table, Table):
+        is_single = np.array([table.precision(feature) == np.float32 for feature in range(len(limits))])
+    else:
+        is_single = np.full(len(limits), table.dtype == np.float32)
+    is_safe = ~is_open.any(1) | (is_single & ~rounds_up)
+    if is_tracer(table) or is_tracer(live):
         return is_safe
-    rows, step = None if live is None else np.flatnonzero(live), _CHUNK_CELLS // _length(table) + 1
-    for features in np.flatnonzero(~is_safe & is_single), np.flatnonzero(~is_safe & ~is_single):
-        for chunk in (features[first : first + step] for first in range(0, len(features), step)):
+
+    rows = None if live is None else np.flatnonzero(live)
+    step = _CHUNK_CELLS // _length(table) + 1
+    for same_precision in (is_single, ~is_single):
+        features = np.flatnonzero(~is_safe & same_precision)
+        for first in range(0, len(features), step):
+            chunk = features[first : first + step]
             for feature, values in zip(chunk, _take(table, rows, chunk), strict=True):
-                is_whole = not rounds_up[feature] and np.array_equal(_rounded(values), values, equal_nan=True)
-                is_safe[feature] = is_whole or _keeps_sides(np.sort(values), limits[feature])
+                is_exact = not rounds_up[feature] and np.array_equal(_rounded(values), values, equal_nan=True)
+                is_safe[feature] = is_exact or _keeps_sides(np.sort(values), limits[feature])
     return is_safe
 
 

@@ -4,12 +4,15 @@ import contextlib
 import dataclasses
 import pickle
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from jaxboost.kernels.layout import padded
+
+Value = TypeVar("Value")
+_LEAST_MESSAGE_BYTES = 4096  # each length of message compiles, so lengths are rounded up to a power of two
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Hosts:
     def index(self) -> int:
         return jax.process_index() if self.count > 1 else 0
 
-    def gather(self, value: Any) -> list:
+    def gather(self, value: Value) -> list[Value]:
         """Each process's value, in the order of processes."""
         if self.count == 1:
             return [value]
@@ -31,17 +34,19 @@ class Hosts:
         message = np.frombuffer(pickle.dumps(value), np.uint8)
         with jax.core.eval_context():
             longest = int(process_allgather(np.int32(len(message))).max())
-            messages = process_allgather(np.pad(message, (0, padded(longest, 4096, 1) - len(message))))
+            length = padded(longest, _LEAST_MESSAGE_BYTES, 1)
+            messages = process_allgather(np.pad(message, (0, length - len(message))))
         return [pickle.loads(message.tobytes()) for message in messages]
 
-    def require_same(self, **values: Any) -> None:
+    def require_same(self, **values: object) -> None:
         first, *others = self.gather(values)
         for process, other in enumerate(others, 1):
-            for name in (name for name in values if other[name] != first[name]):
-                raise ValueError(
-                    f"All processes must have the same {name}, but process 0 has {first[name]} and process {process} "
-                    f"has {other[name]}."
-                )
+            for name in values:
+                if other[name] != first[name]:
+                    raise ValueError(
+                        f"All processes must have the same {name}, but process 0 has {first[name]} and process "
+                        f"{process} has {other[name]}."
+                    )
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -57,11 +62,20 @@ class Hosts:
             yield
         except Exception as error:
             failure = error
-        # Any exception but these two is passed on as a RuntimeError: a user's own may not be known elsewhere.
-        kind = next((kind for kind in (ValueError, TypeError) if isinstance(failure, kind)), RuntimeError)
-        for process, found in enumerate(self.gather(failure and (kind, str(failure) or repr(failure)))):
-            if found:
-                raise found[0](f"Process {process}: {found[1]}") from failure
+        for process, error_there in enumerate(self.gather(_portable(failure))):
+            if error_there is not None:
+                raise type(error_there)(f"Process {process}: {error_there}") from failure
+
+
+def _portable(error: Exception | None) -> Exception | None:
+    """The error as one of a built-in type, since a user's own type may not be known in another process."""
+    if error is None:
+        return None
+    message = str(error) or repr(error)
+    for kind in (ValueError, TypeError):
+        if isinstance(error, kind):
+            return kind(message)
+    return RuntimeError(message)
 
 
 ALONE = Hosts()

@@ -6,7 +6,6 @@ Only groups change that order, since each must lie on one device.
 """
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +13,14 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxboost.config import MAX_ROWS
+from jaxboost.data.arrays import Array, is_tracer
 from jaxboost.data.hosts import ALONE, Hosts
 from jaxboost.kernels.layout import Binned, padded
 
 AXIS = "rows"
 
 
-def flattened(mesh: Any) -> Mesh | None:
+def flattened(mesh: Mesh | None) -> Mesh | None:
     """All the devices of a user's mesh, along one axis."""
     if mesh is None:
         return None
@@ -53,13 +53,14 @@ class Shards:
     @classmethod
     def of(cls, mesh: Mesh, n_rows: int, parts: list[np.ndarray] | None) -> "Shards":
         """For this process's rows: in order, or in the given `parts`, one for each of its devices."""
-        fullest = -(-n_rows // len(mesh.local_devices)) if parts is None else max(map(len, parts))
-        counts, loads = zip(*hosts_of(mesh).gather((n_rows, fullest)), strict=True)
-        shards = cls(mesh, padded(max(loads)), sum(counts))
+        hosts = hosts_of(mesh)
+        own_fullest = -(-n_rows // len(mesh.local_devices)) if parts is None else max(map(len, parts))
+        fullest = max(hosts.gather(own_fullest))
+        shards = cls(mesh, padded(fullest), sum(hosts.gather(n_rows)))
         if shards.n_rows > MAX_ROWS:
             raise ValueError(f"The processes have {shards.n_rows} rows in all, but the limit is {MAX_ROWS}.")
-        if shards.slots * mesh.size >= 2**31:
-            raise ValueError(f"Every device is padded to the fullest one's {max(loads)} rows. Spread rows more evenly.")
+        if shards.slots * mesh.size > np.iinfo(np.int32).max:
+            raise ValueError(f"Every device is padded to the fullest one's {fullest} rows. Spread rows more evenly.")
         return shards
 
     @property
@@ -72,19 +73,21 @@ class Shards:
 
     def local_slot(self, slot: int) -> int | None:
         """The position of one of the mesh's slots among those of this process, if it is among them."""
-        device, own = self.mesh.devices[slot // self.slots], self.mesh.local_devices
-        return own.index(device) * self.slots + slot % self.slots if device in own else None
+        device = self.mesh.devices[slot // self.slots]
+        if device not in self.mesh.local_devices:
+            return None
+        return self.mesh.local_devices.index(device) * self.slots + slot % self.slots
 
-    def whole(self, column: Any) -> Any:
+    def whole(self, column: Array) -> Array:
         """A column that may lie on any devices, in a form that can be padded and then placed."""
-        if not isinstance(column, jax.core.Tracer):
+        if not is_tracer(column):
             return np.asarray(column)
         is_cut = any(jax.typeof(column).sharding.spec)
         return jax.device_put(column, NamedSharding(self.mesh, PartitionSpec())) if is_cut else column
 
-    def place(self, array: Any, axis: int = 0) -> Any:
+    def place(self, array: Array, axis: int = 0) -> Array:
         """This process's part of an array, cut along `axis` among its devices. `shard_map` places traced ones."""
-        if isinstance(array, jax.core.Tracer):
+        if is_tracer(array):
             return array
         sharding = NamedSharding(self.mesh, PartitionSpec(*[None] * axis, AXIS))
         shape = list(array.shape)
@@ -95,20 +98,23 @@ class Shards:
             return jax.make_array_from_process_local_data(sharding, np.asarray(array), tuple(shape))
 
     def place_codes(self, binned: Binned, row_of_slot: np.ndarray | None) -> Binned:
-        def arranged(codes: Any) -> Any:
-            xp, room = np if isinstance(codes, np.ndarray) else jnp, [(0, 0)] * codes.ndim
+        def arranged(codes: Array) -> Array:
+            xp = np if isinstance(codes, np.ndarray) else jnp
             if row_of_slot is not None:
                 is_real = (row_of_slot >= 0).reshape(1, -1, *[1] * (codes.ndim - 2))
                 return xp.where(is_real, codes[:, row_of_slot], 0)
-            room[1] = 0, max(0, self.local_slots - codes.shape[1])
-            return xp.pad(codes[:, : self.local_slots], room)
+            padding = [(0, 0)] * codes.ndim
+            padding[1] = (0, max(0, self.local_slots - codes.shape[1]))
+            return xp.pad(codes[:, : self.local_slots], padding)
 
-        by_row, by_column = (self.place(arranged(codes), 1) for codes in (binned.by_row, binned.by_column))
+        by_row = self.place(arranged(binned.by_row), 1)
+        by_column = self.place(arranged(binned.by_column), 1)
         return dataclasses.replace(binned, by_row=by_row, by_column=by_column)
 
 
-def deal(group: np.ndarray, devices: int) -> list[np.ndarray]:
+def partition_groups(group: np.ndarray, devices: int) -> list[np.ndarray]:
     """The int32 rows of each device: whole groups, about evenly. `group` is each row's number of a group."""
     sizes = np.bincount(group)
-    device = ((np.cumsum(sizes) - sizes / 2) * devices // len(group))[group]
+    middle_rows = np.cumsum(sizes) - sizes / 2
+    device = (middle_rows * devices // len(group))[group]
     return [np.flatnonzero(device == index).astype(np.int32) for index in range(devices)]

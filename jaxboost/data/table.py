@@ -2,19 +2,21 @@
 
 import abc
 import functools
-from typing import Any
 
 import numpy as np
 
 from jaxboost.config import MAX_FEATURES
+from jaxboost.data.arrays import TableLike
 
 _STRIDE = 4096  # rows that are transposed at a time, while they are in the cache
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_SINGLE = np.dtype(np.float32)
+_DOUBLE = np.dtype(np.float64)
 
 
 def precision(dtype: np.dtype) -> np.dtype:
     """float32 if that holds every value of `dtype`, else float64."""
-    return _SINGLE if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else _DOUBLE
+    most_bytes = 4 if dtype.kind == "f" else 2
+    return _SINGLE if dtype.itemsize <= most_bytes else _DOUBLE
 
 
 def _common_precision(arrays: list) -> np.dtype:
@@ -61,7 +63,9 @@ class Dense(Table):
     """A NumPy matrix of numbers."""
 
     def __init__(self, matrix: np.ndarray) -> None:
-        self.matrix, self.n_rows, self.dtype = matrix, len(matrix), precision(matrix.dtype)
+        self.matrix = matrix
+        self.n_rows = len(matrix)
+        self.dtype = precision(matrix.dtype)
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         block = self.matrix[start:stop].astype(self.dtype, copy=False)
@@ -84,7 +88,8 @@ class Columns(Table):
     """One (rows,) array of numbers for each feature."""
 
     def __init__(self, columns: list[np.ndarray]) -> None:
-        self.columns, self.n_rows = columns, len(columns[0])
+        self.columns = columns
+        self.n_rows = len(columns[0])
         self.dtype = _common_precision(columns)
 
     def rows(self, start: int, stop: int) -> np.ndarray:
@@ -101,12 +106,14 @@ class Columns(Table):
 class Sparse(Table):
     """A SciPy CSR array, and the dense columns that replace some of its own."""
 
-    def __init__(self, matrix: Any, replaced: dict[int, np.ndarray]) -> None:
-        self.matrix, self.replaced, self.n_rows = matrix, replaced, matrix.shape[0]
+    def __init__(self, matrix: TableLike, replaced: dict[int, np.ndarray]) -> None:
+        self.matrix = matrix
+        self.replaced = replaced
+        self.n_rows = matrix.shape[0]
         self.dtype = _common_precision([matrix, *replaced.values()])
 
     @functools.cached_property
-    def _by_column(self) -> Any:
+    def _by_column(self) -> TableLike:
         return self.matrix.tocsc()
 
     def rows(self, start: int, stop: int) -> np.ndarray:

@@ -170,7 +170,8 @@ def test_pandas_intervals_periods_and_mixed_objects():
     )
     frame["month"] = pd.period_range("1970-01", periods=3, freq="M")
     columns = learn(frame)
-    assert [column.categories for column in columns] == [("(0, 2]", "(2, 9]"), (1, "a", "b"), (0, 1), ()]
+    assert [column.categories for column in columns] == [(), (1, "a", "b"), (0, 1), ()]
+    assert columns[0].order == ("(0, 2]", "(2, 9]")
     np.testing.assert_array_equal(seen(frame, columns)[1], [1, 0, 0, 31 * DAY])
 
 
