@@ -9,6 +9,7 @@ from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, dataset
 from jaxboost.explain import importances, plot, shap_values, trees_table
 from jaxboost.formats import export
+from jaxboost.formats.pickles import register_old_modules as _register_old_modules
 from jaxboost.formats.saved import load, save
 from jaxboost.losses import Domain, Loss, derivatives
 from jaxboost.model.model import Model
@@ -40,6 +41,8 @@ __all__ = [
     "trees_table",
 ]
 __all__ += _ESTIMATORS
+
+_register_old_modules()
 
 
 def __getattr__(name: str) -> Any:

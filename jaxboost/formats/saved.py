@@ -6,25 +6,27 @@ import json
 import math
 import os
 import struct
-from collections.abc import Callable
-from typing import Any
+import typing
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import numpy as np
 
 from jaxboost.config import MAX_MODEL_BYTES
-from jaxboost.data.schema import Column, Schema
+from jaxboost.data.schema import Column, Kind, Schema
 from jaxboost.formats.files import write_atomically
 from jaxboost.model.model import RULES, Model, check_link
 from jaxboost.model.tree import Level, Tree
 
-VERSION = 1
+VERSION = 2  # version 1 has no `classes`, and its columns have no `order` or `unseen_share`
 _MAGIC = b"JAXBOOST"
 _PREFIX = struct.Struct("<8sIQ")  # magic, version, bytes of the header
 _DIGEST = hashlib.sha256().digest_size
 _ALIGN = 8
-_DTYPES = ("bool", "float16", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
-_KINDS = ("number", "category", "datetime", "duration")
+_INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+_DTYPES = ("bool", "float16", "float32", "float64", *_INTEGERS)
+_MOST_AXES = 8
+_ORIGIN_LIMIT = 2**127
 
 
 def save(model: Model, path: str | os.PathLike) -> None:
@@ -75,25 +77,34 @@ def _check(model: Model) -> None:
     if model.inverse_link is not None:
         check_link(model.inverse_link)
     _check_columns(model.columns)
+    if model.classes is not None and not (len(model.classes) > 1 and _are_labels(model.classes)):
+        raise ValueError("The model's classes must be two or more distinct strings or numbers.")
 
 
 def _check_columns(columns: Schema) -> None:
     for index, column in enumerate(columns):
         valid = (
             isinstance(column.name, str | int | None)
-            and column.kind in _KINDS
+            and column.kind in typing.get_args(Kind)
             and isinstance(column.origin, int)
             and isinstance(column.fits_float32, bool)
-            and abs(column.origin) < 2**127
+            and abs(column.origin) < _ORIGIN_LIMIT
             and (column.kind == "category" or not column.categories)
-            and all(isinstance(value, str | int | float) and value == value for value in column.categories)
-            and len(set(column.categories)) == len(column.categories)
+            and (column.kind == "ordered") == bool(column.order)
+            and _are_labels(column.categories)
+            and _are_labels(column.order)
+            and (column.unseen_share is None or 0 <= column.unseen_share <= 1)
         )
         if not valid:
-            raise ValueError(f"Column {index} has an invalid name, kind, origin, flag or list of categories.")
+            raise ValueError(f"Column {index} has an invalid name, kind, origin, flag, share or list of categories.")
     names = [column.name for column in columns if column.name is not None]
     if not columns or len(set(names)) < len(names):
         raise ValueError("A model must have columns, and their names must be distinct.")
+
+
+def _are_labels(values: Sequence[Hashable]) -> bool:
+    are_plain = all(isinstance(value, str | int | float) and value == value for value in values)
+    return are_plain and len(set(values)) == len(values)
 
 
 def _check_size(size: int) -> None:
@@ -111,12 +122,14 @@ def _describe(model: Model) -> tuple[dict, list[bytes]]:
         if array.dtype.name not in _DTYPES:
             raise TypeError(f"A model's arrays must be booleans, integers or floats, but one is {array.dtype}.")
         chunks.append(array.astype(array.dtype.newbyteorder("<")).tobytes() + bytes(-array.nbytes % _ALIGN))
-        start, end = end, end + len(chunks[-1])
+        start = end
+        end += len(chunks[-1])
         return {"dtype": array.dtype.name, "shape": array.shape, "start": start}
 
     trees = model.trees
     return {
-        "columns": [vars(column) | {"categories": list(map(_to_json, column.categories))} for column in trees.columns],
+        "columns": [_column_to_json(column) for column in trees.columns],
+        "classes": None if model.classes is None else _labels_to_json(model.classes),
         "inverse_link": None if callable(model.inverse_link) else model.inverse_link,
         "levels": [{name: put(array) for name, array in sorted(vars(level).items())} for level in trees.levels],
         "values": put(trees.values),
@@ -129,13 +142,24 @@ def _describe(model: Model) -> tuple[dict, list[bytes]]:
     }, chunks
 
 
-def _to_json(category: Any) -> Any:
+def _column_to_json(column: Column) -> dict:
+    entry = {field.name: getattr(column, field.name) for field in dataclasses.fields(column)}
+    return entry | {"categories": _labels_to_json(column.categories), "order": _labels_to_json(column.order)}
+
+
+def _column_from_json(entry: dict) -> Column:
+    categories = _labels_from_json(entry["categories"])
+    order = _labels_from_json(entry.get("order", []))
+    return dataclasses.replace(Column(**entry), categories=categories, order=order)
+
+
+def _labels_to_json(labels: Sequence[Hashable]) -> list:
     """JSON has no infinity, and many readers cannot tell 1.0 from 1."""
-    return {"float": category.hex()} if isinstance(category, float) else category
+    return [{"float": label.hex()} if isinstance(label, float) else label for label in labels]
 
 
-def _from_json(category: Any) -> Any:
-    return float.fromhex(category["float"]) if isinstance(category, dict) else category
+def _labels_from_json(entries: list) -> tuple[Hashable, ...]:
+    return tuple(float.fromhex(entry["float"]) if isinstance(entry, dict) else entry for entry in entries)
 
 
 def _read(path: str) -> tuple[bytes, memoryview]:
@@ -145,12 +169,13 @@ def _read(path: str) -> tuple[bytes, memoryview]:
         if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
             raise ValueError(f"{path!r} is not a jaxboost model file. load reads only what jaxboost.save wrote.")
         _, version, length = _PREFIX.unpack(prefix)
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             advice = "Upgrade jaxboost to read it." if version > VERSION else "The file is damaged."
-            raise ValueError(f"{path!r} has format version {version}, and this jaxboost reads {VERSION}. {advice}")
+            raise ValueError(f"{path!r} has format version {version}, and this jaxboost reads 1 to {VERSION}. {advice}")
         _check_size(os.fstat(file.fileno()).st_size)
         rest = memoryview(file.read())
-    content, digest = rest[:-_DIGEST], hashlib.sha256(prefix)
+    content = rest[:-_DIGEST]
+    digest = hashlib.sha256(prefix)
     digest.update(content)
     if digest.digest() != rest[-_DIGEST:] or length > len(content):
         raise ValueError(f"{path!r} is damaged or cut short: its checksum or its length is wrong.")
@@ -162,13 +187,14 @@ def _assemble(header: dict, data: memoryview) -> Model:
 
     def get(entry: dict) -> np.ndarray:
         nonlocal unclaimed
-        shape, start = entry["shape"], entry["start"]
+        shape = entry["shape"]
+        start = entry["start"]
         if entry["dtype"] not in _DTYPES or not all(type(size) is int and size >= 0 for size in (*shape, start)):
             raise ValueError("An array has an invalid dtype, shape or start.")
         dtype = np.dtype(entry["dtype"])
-        size = math.prod(shape[:8]) * dtype.itemsize
+        size = math.prod(shape[:_MOST_AXES]) * dtype.itemsize
         unclaimed -= size
-        if unclaimed < 0 or start + size > len(data) or len(shape) > 8:
+        if unclaimed < 0 or start + size > len(data) or len(shape) > _MOST_AXES:
             raise ValueError("The arrays claim more bytes than the file has.")
         # Going through a byte makes any nonzero boolean a proper True.
         stored = np.uint8 if dtype.kind == "b" else dtype.newbyteorder("<")
@@ -177,9 +203,8 @@ def _assemble(header: dict, data: memoryview) -> Model:
     def get_all(entries: dict) -> dict[str, np.ndarray]:
         return {name: get(entry) for name, entry in dict(entries).items()}
 
-    columns = tuple(
-        Column(**column | {"categories": tuple(map(_from_json, column["categories"]))}) for column in header["columns"]
-    )
+    columns = tuple(map(_column_from_json, header["columns"]))
+    classes = header.get("classes")
     levels = tuple(Level(**get_all(level)) for level in header["levels"])
     return Model(
         trees=Tree(levels, get(header["values"]), get(header["cover"]), columns),
@@ -190,4 +215,5 @@ def _assemble(header: dict, data: memoryview) -> Model:
         rule=get(header["rule"]),
         resume=get_all(header["resume"]),
         inverse_link=header["inverse_link"],
+        classes=None if classes is None else _labels_from_json(classes),
     )

@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxboost.data.schema import Schema, Summarized
+from jaxboost.data.arrays import Array, ColumnLike, TableLike, is_tracer
+from jaxboost.data.schema import Column, Schema, Summarized
+from jaxboost.fork import require_unforked
 from jaxboost.losses.links import NAMES, apply_link
 from jaxboost.model.build import stack
 from jaxboost.model.nodes import Nodes, check_shapes, nodes
@@ -16,22 +19,28 @@ from jaxboost.model.predict import leaf_indices, raw_scores
 from jaxboost.model.status import raise_for
 from jaxboost.model.tree import Tree
 
-RULES = ("newton", "secant", "gradient")
+if TYPE_CHECKING:
+    from jaxboost.kernels.cpu.forest import Forest
+
+RULES = ("newton", "secant", "gradient")  # files hold a position in this, so a new rule goes last
+_INTERCEPT_TERMS = 3  # of 24 bits each, for the 53 of a float64
+_PROBE_SCORES = np.array([0.7, -1.3, 2.9, 0.1, -0.4, 7.3, -6.1])  # in no order, so that "sort" shows
 
 
-def split_intercept(intercept: Any) -> Any:
+def split_intercept(intercept: Array) -> Array:
     """(...) -> (3, ...) terms that each fit a float32's 24 bits, and whose sum is the float64 exactly."""
-    if isinstance(intercept, jax.core.Tracer):
+    if is_tracer(intercept):
         return jax.numpy.stack([intercept, 0 * intercept, 0 * intercept])
-    rest, terms = np.asarray(intercept, np.float64), []
-    for _ in range(3):
+    rest = np.asarray(intercept, np.float64)
+    terms = []
+    for _ in range(_INTERCEPT_TERMS):
         fraction, exponent = np.frexp(rest)
         terms.append(np.ldexp(fraction.astype(np.float32).astype(np.float64), exponent))
         rest = rest - terms[-1]
     return np.stack(terms)
 
 
-def check_link(link: Any) -> None:
+def check_link(link: str | Callable) -> None:
     if not callable(link) and link not in NAMES:
         raise ValueError(f"inverse_link must be a function or one of {', '.join(NAMES)}, but is {link!r}.")
 
@@ -53,20 +62,25 @@ class Model:
         resume: Named float arrays that let `init_model` go on exactly where this fit stopped.
         inverse_link: The name or function that turns raw scores into predictions. None if it was a function, and
             was not given to `load`.
+        classes: The label of each class, if a classifier fitted the model. Otherwise None.
     """
 
     trees: Tree
-    intercept_terms: Any
-    history: dict[str, Any]
-    status: Any
-    kept_rounds: Any
-    rule: Any
-    resume: dict[str, Any]
+    intercept_terms: Array
+    history: dict[str, Array]
+    status: Array
+    kept_rounds: Array
+    rule: Array
+    resume: dict[str, Array]
     inverse_link: str | Callable | None = dataclasses.field(metadata={"static": True})
+    classes: tuple[Hashable, ...] | None = dataclasses.field(default=None, metadata={"static": True})
 
     @staticmethod
     def from_trees(
-        trees: Iterable[Any], intercept: Any = 0.0, inverse_link: str | Callable = "identity", columns: Any = None
+        trees: Iterable[Tree | float | Sequence],
+        intercept: ArrayLike | Sequence[float] = 0.0,
+        inverse_link: str | Callable = "identity",
+        columns: int | Iterable[Column | str] | None = None,
     ) -> "Model":
         """A model whose raw score is `intercept` plus the sum of `trees`.
 
@@ -79,11 +93,20 @@ class Model:
         """
         check_link(inverse_link)
         stacked = stack(trees, columns)
-        shape, start = _score_shape(stacked), np.asarray(intercept, np.float64)
+        shape = _score_shape(stacked)
+        start = np.asarray(intercept, np.float64)
         if start.shape not in ((), shape) or not np.isfinite(start).all():
             raise ValueError(f"intercept must be finite and have the shape {shape} of a score, but is {intercept!r}.")
-        terms, zero = split_intercept(np.broadcast_to(start, shape)), np.zeros((), np.int32)
-        model = Model(stacked, terms, {}, zero, np.array(len(stacked), np.int32), zero, {}, inverse_link)
+        model = Model(
+            trees=stacked,
+            intercept_terms=split_intercept(np.broadcast_to(start, shape)),
+            history={},
+            status=np.zeros((), np.int32),
+            kept_rounds=np.array(len(stacked), np.int32),
+            rule=np.zeros((), np.int32),
+            resume={},
+            inverse_link=inverse_link,
+        )
         model.nodes()
         return model
 
@@ -92,33 +115,49 @@ class Model:
         return Summarized(self.trees.columns)
 
     @property
-    def intercept(self) -> Any:
+    def intercept(self) -> Array:
         """The raw score before any tree: a scalar, or (outputs,)."""
         terms = self.intercept_terms
-        terms = terms if isinstance(terms, jax.core.Tracer) else np.asarray(terms, np.float64)
+        terms = terms if is_tracer(terms) else np.asarray(terms, np.float64)
         return terms.sum(np.ndim(self.status))
 
     @property
-    def n_rounds(self) -> Any:
+    def n_rounds(self) -> Array:
         """The rounds that predictions use. After early stopping, that is the best round."""
         rounds = self.kept_rounds
-        return rounds if isinstance(rounds, jax.core.Tracer) or np.ndim(rounds) else int(rounds)
+        return rounds if is_tracer(rounds) or np.ndim(rounds) else int(rounds)
 
     @property
     def method(self) -> str:
         """The rule of the last round: "newton", "secant" or "gradient"."""
         return RULES[int(self.rule)]
 
-    def predict(self, X: Any, *, offset: Any = None, n_rounds: Any = None, temperature: Any = None) -> Any:
+    def predict(
+        self,
+        X: TableLike,
+        *,
+        offset: ColumnLike = None,
+        n_rounds: Array | None = None,
+        temperature: Array | None = None,
+    ) -> Array:
         """The inverse link of `predict_raw`, which describes the arguments."""
         if self.inverse_link is None:
             raise ValueError(
                 "This model's inverse link was a function, and files hold no code. Pass the function again with "
                 "load(path, inverse_link=...), or use predict_raw."
             )
+        if callable(self.inverse_link):
+            require_unforked()
         return apply_link(self.inverse_link, raw_scores(self, X, offset, n_rounds, temperature))
 
-    def predict_raw(self, X: Any, *, offset: Any = None, n_rounds: Any = None, temperature: Any = None) -> Any:
+    def predict_raw(
+        self,
+        X: TableLike,
+        *,
+        offset: ColumnLike = None,
+        n_rounds: Array | None = None,
+        temperature: Array | None = None,
+    ) -> Array:
         """Raw scores, (rows,) or (rows, outputs): NumPy float64, or a JAX array if X is one or anything is traced.
 
         Args:
@@ -131,7 +170,7 @@ class Model:
         """
         return raw_scores(self, X, offset, n_rounds, temperature)
 
-    def apply(self, X: Any) -> Any:
+    def apply(self, X: TableLike) -> Array:
         """The leaf that each row reaches: int32 (rows, rounds), or (rows, rounds, outputs) with a tree per output.
 
         A traced model gives all its rounds, kept or not, and -1 if its fit failed.
@@ -140,7 +179,7 @@ class Model:
 
     @functools.cached_property
     def _is_traced(self) -> bool:
-        return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self))
+        return any(map(is_tracer, jax.tree.leaves(self)))
 
     @functools.cached_property
     def _checked(self) -> bool:
@@ -152,7 +191,7 @@ class Model:
         return True
 
     @functools.cached_property
-    def _forest(self) -> Any:
+    def _forest(self) -> "Forest":
         """The tables of the CPU predictor."""
         from jaxboost.model.pack import pack
 
@@ -160,52 +199,53 @@ class Model:
         object.__setattr__(self, "trees", jax.tree.map(_frozen, self.trees))
         return pack(self.nodes())
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __repr__(self) -> str:
-        known = [f"trees={self.trees!r}", f"inverse_link={getattr(self.inverse_link, '__name__', self.inverse_link)!r}"]
-        scalars = (self.status, self.kept_rounds, self.rule)
-        if all(_is_known(scalar) for scalar in scalars):
+        parts = []
+        if all(map(_is_known, (self.status, self.kept_rounds, self.rule))):
             if self.status:
                 return f"Model(failed with status {int(self.status)}; any use of it says why)"
-            known[:0] = [f"n_rounds={self.n_rounds}", f"method={dict(enumerate(RULES)).get(int(self.rule))!r}"]
-        return f"Model({', '.join(known)})"
+            method = self.method if 0 <= self.rule < len(RULES) else None
+            parts += [f"n_rounds={self.n_rounds}", f"method={method!r}"]
+        parts += [f"trees={self.trees!r}", f"inverse_link={_link_name(self.inverse_link)!r}"]
+        return f"Model({', '.join(parts)})"
 
     def nodes(self, n_rounds: int | None = None) -> Nodes:
         """The checked, flat view of the first `n_rounds` rounds, by default those kept. Raises if the fit failed."""
         self.check(n_rounds)
         return nodes(jax.tree.map(np.asarray, self.trees)[: self.n_rounds if n_rounds is None else n_rounds])
 
-    def check(self, n_rounds: Any = None) -> None:
+    def check(self, n_rounds: Array | None = None) -> None:
         """Raise unless this is one model, from a fit that succeeded, with `n_rounds` rounds. Traced values pass."""
         if np.ndim(self.status):
             raise ValueError(
                 f"This is a batch of models of shape {np.shape(self.status)}. Use it under jax.vmap, or take one "
                 "with jax.tree.map(lambda array: array[i], models)."
             )
-        if not isinstance(self.status, jax.core.Tracer):
+        if not is_tracer(self.status):
             raise_for(int(self.status), "The fit that made this model failed. ")
         check_shapes(self.trees)
-        if not self.trees.shape or np.shape(self.intercept_terms) != (3, *_score_shape(self.trees)):
+        if not self.trees.shape or np.shape(self.intercept_terms) != (_INTERCEPT_TERMS, *_score_shape(self.trees)):
             raise ValueError("A model's trees must be stacked over rounds, and have the outputs of its intercept.")
         if self.intercept_terms.dtype.kind != "f":
             raise ValueError(f"A model's intercept_terms must be floats, but are {self.intercept_terms.dtype}.")
         most = len(self.trees)
-        if not isinstance(self.kept_rounds, jax.core.Tracer):
+        if not is_tracer(self.kept_rounds):
             if not _is_known(self.kept_rounds) or not 0 <= self.n_rounds <= most:
                 raise ValueError(f"The model keeps {self.kept_rounds} rounds, but has trees for {most}.")
             most = self.n_rounds
         if n_rounds is None:
             return
-        count = n_rounds if isinstance(n_rounds, jax.core.Tracer) else np.asarray(n_rounds)
+        count = n_rounds if is_tracer(n_rounds) else np.asarray(n_rounds)
         if count.shape or count.dtype.kind not in "iu":
             raise TypeError(f"n_rounds must be a whole number, but is {n_rounds!r}.")
-        if not isinstance(n_rounds, jax.core.Tracer) and not 0 <= n_rounds <= most:
+        if not is_tracer(n_rounds) and not 0 <= n_rounds <= most:
             raise ValueError(f"n_rounds must be from 0 to the model's {most}, but is {n_rounds}.")
 
 
-def as_model(given: Any) -> Model:
+def as_model(given: object) -> Model:
     """A model, or that of a fitted estimator."""
     model = getattr(given, "model_", given)
     if not isinstance(model, Model):
@@ -213,21 +253,44 @@ def as_model(given: Any) -> Model:
     return model
 
 
+def require_same_link(model: Model, link: str | Callable) -> None:
+    """Refuse to add trees to scores that mean something else. Functions are compared by what they compute."""
+    own = model.inverse_link
+    if own == link or (own is None and callable(link)):
+        return
+    if own is None:
+        raise ValueError("init_model's inverse link was a function. Give it again with load(path, inverse_link=...).")
+    if callable(own) or callable(link):
+        scores = np.resize(_PROBE_SCORES, (len(_PROBE_SCORES), *np.shape(model.intercept)))
+        ours = apply_link(own, scores)
+        theirs = apply_link(link, scores)
+        if ours.shape == theirs.shape and np.allclose(ours, theirs, equal_nan=True):
+            return
+    raise ValueError(
+        f"init_model has the inverse link {_link_name(own)!r}, but the loss has "
+        f"{_link_name(link)!r}, so their scores mean different things. Give the loss the model's link with "
+        "Loss(fn, inverse_link=...), or start a new model with this one's scores as its offset."
+    )
+
+
+def _link_name(link: str | Callable | None) -> object:
+    return getattr(link, "__name__", link)
+
+
 def _score_shape(trees: Tree) -> tuple[int, ...]:
     """() or (outputs,)."""
     return trees.shape[1:] + trees.values.shape[len(trees.shape) + 1 :]
 
 
-def _frozen(array: Any) -> Any:
+def _frozen(array: Array) -> Array:
     if isinstance(array, np.ndarray) and array.flags.writeable:
         array = array.copy()
         array.flags.writeable = False
     return array
 
 
-def _is_known(scalar: Any) -> bool:
+def _is_known(scalar: Array) -> bool:
     """Whether this is one integer, rather than a tracer, a batch, or a placeholder that JAX put in a pytree."""
-    is_number = isinstance(scalar, int | np.generic | np.ndarray | jax.Array) and not isinstance(
-        scalar, jax.core.Tracer
-    )
-    return is_number and not np.ndim(scalar) and np.asarray(scalar).dtype.kind in "iu"
+    if is_tracer(scalar) or not isinstance(scalar, int | np.generic | np.ndarray | jax.Array):
+        return False
+    return not np.ndim(scalar) and np.asarray(scalar).dtype.kind in "iu"
