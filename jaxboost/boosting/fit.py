@@ -11,18 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost.boosting import chunks, resume
-from jaxboost.boosting.problem import Problem, is_traced, prepare, strains_float32
+from jaxboost.boosting.problem import Problem, is_traced, prepare
 from jaxboost.boosting.sharding import sharded
 from jaxboost.boosting.start import State, refreshed, start
 from jaxboost.boosting.step import advance
 from jaxboost.boosting.transforms import compiled
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, checked
+from jaxboost.data.precision import strains_float32
 from jaxboost.data.shards import hosts_of
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.loss import Loss
+from jaxboost.losses.unread import warn_if_unread
 from jaxboost.model import assemble
-from jaxboost.model.model import RULES, Model, split_intercept
+from jaxboost.model.model import RULES, Model, require_same_link, split_intercept
 from jaxboost.model.status import Status, raise_for
 from jaxboost.model.tree import Tree
 from jaxboost.trees import levels
@@ -61,8 +63,10 @@ def fit(
         with hosts_of(data.mesh).together():
             old_trees = None if init_model is None else resume.kept_trees(init_model, loss, data)
         if init_model is not None:
+            require_same_link(init_model, loss.inverse_link)
             config = dataclasses.replace(config, intercept=init_model.intercept)
         problem = prepare(loss, data, config, valid)
+        warn_if_unread(loss, data)
         if not traced and data.mesh is None:
             problem = jax.device_put(problem)  # once, or each chunk would copy the targets again
         if old_trees is not None and (len(old_trees.shape) > 1) != problem.plan.tree_per_output:
@@ -77,7 +81,8 @@ def fit(
         def model_of(state: State, rounds: list[chunks.Rounds], *, keep_best: bool = False) -> Model:
             trees = _trees(problem, data, _concatenated([grown for grown, _ in rounds]), old_trees)
             losses = _concatenated(history + [losses for _, losses in rounds])
-            return _model(loss, problem, state, trees, losses, state.best_round if keep_best else state.round)
+            model = _model(loss, problem, state, trees, losses, state.best_round if keep_best else state.round)
+            return model if init_model is None else dataclasses.replace(model, classes=init_model.classes)
 
         keep_best = bool(config.early_stopping_rounds)
         if is_traced(problem, state):  # under `grad` alone, a rate is traced and the start is not
@@ -131,15 +136,17 @@ def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Conf
         with hosts_of(data.mesh).together():
             trees = resume.kept_trees(model, loss, data)
         problem = prepare(loss, data, dataclasses.replace(config, early_stopping_rounds=None), None)
+        warn_if_unread(loss, data)
         first = start(problem)
         state, values, losses = resume.refitted(
             problem, first, data.edges, dataclasses.replace(trees, columns=()), model.kept_rounds
         )
         _raise_if_failed(state, loss, data, None)
         history = {"train": _on_host(jnp.append(first.losses["train"], losses))}
-        return _model(
+        refitted = _model(
             loss, problem, state, dataclasses.replace(trees, values=_on_host(values)), history, model.kept_rounds
         )
+        return dataclasses.replace(refitted, classes=model.classes)
 
 
 def _problem(loss: Any, data: Dataset, config: Config, valid: Dataset | None) -> Problem:

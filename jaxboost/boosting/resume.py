@@ -17,10 +17,10 @@ from jaxboost.boosting.step import advance
 from jaxboost.boosting.transforms import compiled
 from jaxboost.config import MAX_DEPTH
 from jaxboost.data.dataset import Dataset
-from jaxboost.data.schema import flagged
 from jaxboost.losses.loss import Loss
 from jaxboost.model.assemble import route_tree
 from jaxboost.model.model import RULES, Model
+from jaxboost.model.recode import with_columns
 from jaxboost.model.status import Status
 from jaxboost.model.tree import Tree
 
@@ -32,13 +32,11 @@ def kept_trees(model: Model, loss: Loss, data: Dataset) -> Tree:
             f"Expected a Model to start from, not a {type(model).__name__}. An estimator's is its `model_`."
         )
     model.check()
-    if model.columns != data.columns:
-        raise ValueError("The model has other columns or categories than the data. Use dataset(X, y, like=model).")
+    trees = with_columns(model.trees, data.columns)
     if np.shape(model.intercept) != (() if loss.n_outputs is None else (loss.n_outputs,)):
         raise ValueError(
             f"The model's scores have shape {np.shape(model.intercept)}, but the loss has n_outputs={loss.n_outputs}."
         )
-    trees = dataclasses.replace(model.trees, columns=flagged(model.columns, data.fits_float32))
     return trees if isinstance(model.n_rounds, jax.core.Tracer) else trees[: model.n_rounds]
 
 
