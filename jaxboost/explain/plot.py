@@ -16,6 +16,7 @@ from jaxboost.explain import summaries
 from jaxboost.losses import Loss, as_loss, derivatives
 from jaxboost.model.model import Model, as_model
 from jaxboost.model.nodes import Nodes
+from jaxboost.model.recode import unordered
 from jaxboost.model.text import printable
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ def partial_dependence(
     The mean is over at most 500 rows of X. A number takes the quantiles of all rows, and a category its 20 most
     common values. Each of the first 10 outputs has a curve.
     """
-    model = as_model(model)
+    model = unordered(as_model(model))
     index = position([column.name for column in model.columns], feature, "feature")
     column, name = model.columns[index], labels(model.columns)[index]
     table = tables.read(X, model.columns)

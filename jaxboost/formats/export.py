@@ -12,6 +12,7 @@ from jaxboost.formats import xgboost_json
 from jaxboost.formats.files import write_atomically
 from jaxboost.formats.portable import codes, portable_nodes
 from jaxboost.model.model import Model, as_model
+from jaxboost.model.recode import unordered
 
 __all__ = ["category_codes", "inputs", "to_onnx", "to_xgboost"]
 
@@ -28,7 +29,7 @@ def to_xgboost(model: Model, path: str | os.PathLike, *, recode: bool = True) ->
         recode: Store the categories of a frame's columns, so that XGBoost takes frames. treelite refuses a file that
             has them. Without them XGBoost trusts a frame's own codes, so give it only what `inputs` returns.
     """
-    model = as_model(model)
+    model = unordered(as_model(model))
     if os.fspath(path).lower().endswith(".ubj"):
         raise ValueError("XGBoost would read a *.ubj file as binary JSON, but this writes text. Name the file *.json.")
     write_atomically(path, xgboost_json.serialize(model, portable_nodes(model), recode))
@@ -42,7 +43,7 @@ def to_onnx(model: Model, path: str | os.PathLike) -> None:
     """
     from jaxboost.formats import onnx_graph
 
-    model = as_model(model)
+    model = unordered(as_model(model))
     write_atomically(path, onnx_graph.serialize(model, portable_nodes(model)))
 
 
@@ -51,7 +52,7 @@ def category_codes(model: Model) -> dict[str, dict[Hashable, int]]:
 
     Small whole numbers stand for themselves. Other categories are numbered from 0.
     """
-    model = as_model(model)
+    model = unordered(as_model(model))
     return {
         name: dict(zip(column.categories, codes(column).tolist(), strict=True))
         for name, column in zip(labels(model.columns), model.columns, strict=True)
@@ -64,7 +65,7 @@ def inputs(model: Model, X: Any) -> np.ndarray:
 
     Columns come in the model's order, categories as their codes, and missing values and unseen categories as NaN.
     """
-    model = as_model(model)
+    model = unordered(as_model(model))
     table = tables.read(X, model.columns)
     matrix = np.array(table.block(0, table.n_rows), np.float64)
     for values, column in zip(matrix.T, model.columns, strict=True):

@@ -165,7 +165,9 @@ def _merged(trees: list[Tree], given: Schema | None = None) -> Schema:
                 raise ValueError(f"Column {labels(given)[index]!r} is used both as a {old.kind} and as a {new.kind}.")
             categories = tuple(dict.fromkeys(old.categories + new.categories))
             fits = old.fits_float32 and new.fits_float32
-            columns[index] = Column(old.name, new.kind, categories, old.origin or new.origin, fits)
+            if old.order and old.order != new.order:
+                raise ValueError(f"Column {labels(given)[index]!r} is used with two orders of its categories.")
+            columns[index] = Column(old.name, new.kind, categories, old.origin or new.origin, fits, new.order)
             settled.add(index)
     return tuple(columns)
 

@@ -52,7 +52,9 @@ def _threshold(column: Column, threshold: float, rounded: bool) -> str:
     """Unless `rounded`, with every digit that is needed to tell which way a value goes."""
     if not math.isfinite(threshold):
         return repr(threshold)
-    if column.kind != "number":
+    if column.kind == "ordered" and threshold >= 0:
+        return repr(column.order[min(math.floor(threshold), len(column.order) - 1)])
+    if column.kind in ("datetime", "duration"):
         return _time(column.kind, column.origin + math.floor(threshold))
     if column.origin:
         return format(decimal.Context(prec=60).add(decimal.Decimal(threshold), column.origin), "f")
