@@ -3,9 +3,8 @@
 import dataclasses
 import inspect
 import numbers
-import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import numpy as np
@@ -15,18 +14,46 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxboost.boosting.fit import fit, init
 from jaxboost.config import Config
+from jaxboost.data.alignment import require_aligned
+from jaxboost.data.arrays import Array, ColumnLike, TableLike
 from jaxboost.data.dataset import Dataset, dataset
+from jaxboost.data.messages import warn
+from jaxboost.data.rows import as_numbers
+from jaxboost.data.tables import Selection
 from jaxboost.estimators.foreign import explains_foreign, refuse_foreign
+from jaxboost.estimators.side_columns import ExtraColumns, OffsetColumn, Parts, SideColumns
 from jaxboost.explain import importances
+from jaxboost.fork import require_unforked
 from jaxboost.losses.catalog import as_loss
-from jaxboost.losses.formula import taken_names
 from jaxboost.losses.loss import Loss
+from jaxboost.losses.unread import read_names
 from jaxboost.model.model import Model
 
-_CONFIG = {field.name: (field.type, field.default) for field in dataclasses.fields(Config)}
+LossLike: TypeAlias = Loss | Callable | str | None
+Callback: TypeAlias = Callable[[Model], object]
+
+_CONFIG_NAMES = [field.name for field in dataclasses.fields(Config)]
 _ConfigFields: Any = dataclasses.make_dataclass(
-    "_ConfigFields", [(name, *field) for name, field in _CONFIG.items()], kw_only=True, eq=False, repr=False
+    "_ConfigFields",
+    [(field.name, field.type, field.default) for field in dataclasses.fields(Config)],
+    kw_only=True,
+    eq=False,
+    repr=False,
 )
+
+
+class Rows(NamedTuple):
+    """A set of rows, as the user passed it."""
+
+    X: TableLike
+    y: ColumnLike
+    sample_weight: ColumnLike = None
+    offset: ColumnLike = None
+    extra: TableLike = None
+    groups: ColumnLike = None
+
+    def require_aligned(self, suffix: str = "") -> None:
+        require_aligned(**{name + suffix: argument for name, argument in self._asdict().items()})
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -37,165 +64,232 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
         loss: A function `fn(raw, y, **named)`, a `Loss`, or the name of a built-in.
         loss_params: The arguments of a built-in, or the `params` of any other loss.
         max_bins, categorical: As in `dataset`.
+        offset_column: The column of X that is added to the raw score, in `fit` and `predict` alike, or a list with
+            one for each output. It is no feature.
+        extra_columns: The columns of X that reach the loss by name, or a dict from those names to columns. They are
+            no features.
         model_: The fitted `Model`.
     """
 
-    loss: Any = None
-    loss_params: Mapping[str, Any] | None = None
+    loss: LossLike = None
+    loss_params: Mapping[str, Array] | None = None
     max_bins: int | None = 255
-    categorical: Any = None
+    categorical: Selection = None
+    offset_column: OffsetColumn = None
+    extra_columns: ExtraColumns = None
+
+    _side_columns = None  # the `SideColumns` of a fit with `offset_column` or `extra_columns`
 
     # Routed columns can only be meant for this estimator, except `groups`, which is most often the splitter's.
     __metadata_request__fit: ClassVar = {"offset": True, "extra": True, "groups": False}
 
-    def __new__(cls, *_: Any, **settings: Any) -> Self:
+    def __new__(cls, *_: object, **settings: object) -> Self:
         # `__init__` cannot give the hints: scikit-learn reads the parameters from its signature.
         refuse_foreign(settings.keys() - inspect.signature(cls.__init__).parameters.keys())
         return super().__new__(cls)
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: object) -> Self:
         refuse_foreign(params.keys() - vars(self).keys(), ValueError)
         return super().set_params(**params)
 
     @explains_foreign
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
         *,
-        offset: Any = None,
-        extra: Any = None,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-        offset_val: Any = None,
-        extra_val: Any = None,
-        groups_val: Any = None,
+        offset: ColumnLike = None,
+        extra: TableLike = None,
+        groups: ColumnLike = None,
+        X_val: TableLike = None,
+        y_val: ColumnLike = None,
+        sample_weight_val: ColumnLike = None,
+        offset_val: ColumnLike = None,
+        extra_val: TableLike = None,
+        groups_val: ColumnLike = None,
         init_model: Model | None = None,
-        callback: Callable[[Model], Any] | None = None,
+        callback: Callback | None = None,
     ) -> Self:
         """Boost trees. The arguments are those of `jaxboost.dataset` and `jaxboost.fit`.
 
         Those that end in `_val` make the validation set. No rows are held out unless it is given.
         """
-        self.__dict__.pop("model_", None)  # a fit that fails must not leave old trees beside new classes
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        held_out = {"offset": offset_val, "extra": extra_val, "groups": groups_val}
-        if any(part is not None for part in (X_val, y_val, sample_weight_val, *held_out.values())):
-            if X_val is None or y_val is None:
-                raise ValueError("A validation set needs both X_val and y_val.")
-        elif self.early_stopping_rounds:
-            raise ValueError("early_stopping_rounds needs a validation set: fit(X, y, X_val=..., y_val=...).")
+        rows = Rows(X, y, sample_weight, offset, extra, groups)
+        self._begin_fit(rows)
+        valid_rows = self._validation_rows(Rows(X_val, y_val, sample_weight_val, offset_val, extra_val, groups_val))
         if init_model is not None and not isinstance(init_model, Model):
             raise TypeError(
                 f"init_model must be a Model, as an estimator's model_ is, not {type(init_model).__name__}."
             )
         config = self._config()
-        y = self._learn_targets(y, sample_weight)
-        loss = self._loss_for(y)
-        train = self._dataset(X, y, sample_weight, offset=offset, extra=extra, groups=groups, like=init_model)
+        targets = self._learn_targets(y, sample_weight, init_model)
+        loss = self._loss_for(targets)
+        train = self._dataset(rows._replace(y=targets), like=init_model)
         valid = None
-        if X_val is not None:
-            valid = self._dataset(X_val, self._encoded(y_val), sample_weight_val, **held_out, like=train)
+        if valid_rows is not None:
+            valid = self._dataset(valid_rows._replace(y=self._encoded(y_val, sample_weight_val)), like=train)
         self._check_loss(loss, train)
-        self._fitted_with = {"offset": offset is not None, "extra": _takes_any(loss, train.extra)}
-        if train.extra and not self._fitted_with["extra"]:
-            warnings.warn(
-                f"The loss takes none of the extra columns {list(train.extra)}, so they have no effect. A column "
-                "reaches the loss's argument of the same name. For an exposure, pass offset=np.log(exposure).",
-                stacklevel=3,
-            )
-        self.model_ = fit(loss, train, config, valid=valid, init_model=init_model, callback=callback, progress=False)
+        self._remember_arguments(rows, loss, train)
+        watcher = None if callback is None else lambda model: callback(self._labelled(model))
+        try:
+            model = fit(loss, train, config, valid=valid, init_model=init_model, callback=watcher, progress=False)
+        except KeyboardInterrupt as interrupt:
+            if getattr(interrupt, "model", None) is not None:
+                interrupt.model = self._labelled(interrupt.model)  # type: ignore[attr-defined]
+            raise
+        self.model_ = self._labelled(model)
         return self
 
-    def _learn_targets(self, y: Any, weight: Any) -> Any:
+    def _begin_fit(self, rows: Rows) -> None:
+        require_unforked()
+        self.__dict__.pop("model_", None)  # a fit that fails must not leave old trees beside new classes or columns
+        if rows.y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if isinstance(rows.X, np.ndarray) and (rows.X.dtype.kind == "c" or not rows.X.size):
+            check_array(rows.X)  # refuses it in the words that scikit-learn's tools expect
+        rows.require_aligned()
+        self._side_columns = None
+        if self.offset_column is not None or self.extra_columns is not None:
+            self._side_columns = SideColumns.of(rows.X, self.offset_column, self.extra_columns)
+
+    def _validation_rows(self, rows: Rows) -> Rows | None:
+        if all(argument is None for argument in rows):
+            if self.early_stopping_rounds:
+                raise ValueError("early_stopping_rounds needs a validation set: fit(X, y, X_val=..., y_val=...).")
+            return None
+        if rows.X is None or rows.y is None:
+            raise ValueError("A validation set needs both X_val and y_val.")
+        rows.require_aligned("_val")
+        return rows
+
+    def _remember_arguments(self, rows: Rows, loss: Loss, train: Dataset) -> None:
+        """Note what came beside X and had an effect, since a score needs it too."""
+        in_X = self._side_columns.extra if self._side_columns else {}
+        reads_extra = any(name not in in_X for name in read_names(loss, train.extra))
+        self._fitted_with = {"offset": rows.offset is not None, "extra": reads_extra}
+
+    def _learn_targets(self, y: ColumnLike, weight: ColumnLike, init_model: Model | None) -> Array:
         """Keep what must be known of the training targets, and return them as the loss sees them."""
-        return y
+        return self._encoded(y, weight)
 
-    def _encoded(self, y: Any) -> Any:
-        """Targets other than those of training, as the loss sees them."""
-        return y
+    def _encoded(self, y: ColumnLike, weight: ColumnLike) -> Array:
+        """Targets as the loss sees them, once training has shown what they can be."""
+        return as_numbers(y, "y")
 
-    def _loss_for(self, y: Any) -> Loss:
+    def _labelled(self, model: Model) -> Model:
+        """`model`, with what it must remember of the targets."""
+        return model
+
+    def _loss_for(self, y: Array) -> Loss:
         return as_loss(self.loss, self.loss_params)
 
     def _check_loss(self, loss: Loss, train: Dataset) -> None:
         """Refuse a loss that `jaxboost.fit` would take, but that does not suit this estimator."""
 
     def _config(self) -> Config:
-        settings = {name: getattr(self, name) for name in _CONFIG}
+        settings = {name: getattr(self, name) for name in _CONFIG_NAMES}
         if not isinstance(self.random_state, numbers.Integral):
-            settings["random_state"] = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return Config(**settings)
+            settings["random_state"] = int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
+        config = Config(**settings)
+        return self._side_columns.config(config) if self._side_columns else config
 
-    def _dataset(self, X: Any, y: Any, weight: Any = None, **named: Any) -> Dataset:
-        """`dataset`, with this estimator's bins and categories."""
-        if isinstance(X, np.ndarray) and (X.dtype.kind == "c" or not X.size):
-            check_array(X)  # refuses it in the words that scikit-learn's tools expect
-        extra = named.get("extra")
-        if isinstance(extra, Mapping) and any(np.shape(column)[:1] > (len(y),) for column in extra.values()):
+    def _parts(self, X: TableLike, offset: ColumnLike, extra: TableLike = None, *, needs_extra: bool = False) -> Parts:
+        if self._side_columns is None:
+            return Parts(X, offset, extra)
+        require_aligned(X=X, offset=offset)
+        return self._side_columns.split(X, offset, extra, needs_extra=needs_extra)
+
+    def _weight(self, rows: Rows) -> ColumnLike:
+        """The weights that the loss sees, for rows whose targets are encoded."""
+        return rows.sample_weight
+
+    def _dataset(self, rows: Rows, like: Dataset | Model | None = None) -> Dataset:
+        """`dataset` of rows whose targets are encoded, with this estimator's bins and categories."""
+        _require_sliced(rows)
+        parts = self._parts(rows.X, rows.offset, rows.extra, needs_extra=True)
+        return dataset(
+            parts.features,
+            rows.y,
+            weight=self._weight(rows),
+            offset=parts.offset,
+            extra=parts.extra,
+            groups=rows.groups,
+            categorical=self._side_columns.categorical(self.categorical) if self._side_columns else self.categorical,
+            max_bins=self.max_bins,
+            like=like,
+        )
+
+    def _inputs(self, X: TableLike, offset: ColumnLike) -> Parts:
+        """What `model_` predicts from, once X is known to be as wide as in training. A frame is matched by name."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)  # raises scikit-learn's own error, but is slow enough for one row to feel
+        if isinstance(X, np.ndarray) and X.ndim == 2 and X.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"extra has more rows than the {len(y)} of y. Cross-validation does not slice a dict: "
-                "pass extra as a data frame or a structured array."
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} features "
+                "as input."
             )
-        return dataset(X, y, weight=weight, categorical=self.categorical, max_bins=self.max_bins, **named)
+        return self._parts(X, offset)
 
-    def _model_for(self, X: Any) -> Model:
-        """`model_`, once X is known to be as wide as in training. A frame is left to be matched by name."""
-        check_is_fitted(self)
-        shape: tuple = X.shape if isinstance(X, np.ndarray) else ()
-        features = self.n_features_in_
-        if len(shape) == 2 and shape[1] != features:
-            raise ValueError(
-                f"X has {shape[1]} features, but {type(self).__name__} is expecting {features} features as input."
-            )
-        return self.model_
+    def _predictions(self, X: TableLike, offset: ColumnLike) -> np.ndarray:
+        parts = self._inputs(X, offset)
+        return np.asarray(self.model_.predict(parts.features, offset=parts.offset), np.float64)
 
-    def _scores(self, X: Any, offset: Any) -> Any:
-        return self._model_for(X).predict_raw(X, offset=offset)
+    def _scores(self, X: TableLike, offset: ColumnLike) -> np.ndarray:
+        parts = self._inputs(X, offset)
+        return np.asarray(self.model_.predict_raw(parts.features, offset=parts.offset), np.float64)
 
-    def _mean_loss(self, X: Any, y: Any, weight: Any, offset: Any, **named: Any) -> float:
+    def _mean_loss(self, rows: Rows) -> float:
         """The loss that these rows would have as a validation set."""
-        raw = self._scores(X, offset)
-        data = self._dataset(X, self._encoded(y), weight, offset=raw, like=self.model_, **named)
+        scores = self._scores(rows.X, rows.offset)
+        rows = rows._replace(y=self._encoded(rows.y, rows.sample_weight))
+        _require_sliced(rows)
+        extra = self._parts(rows.X, rows.offset, rows.extra, needs_extra=True).extra
+        no_features = np.zeros((len(scores), 1), np.float32)  # the scores already hold all that X tells
+        data = dataset(no_features, rows.y, weight=self._weight(rows), offset=scores, extra=extra, groups=rows.groups)
         with jax.enable_x64(True):  # `init` does not change precision by itself, as `fit` does
-            return float(init(self._loss_for(data.y), data, Config(intercept=0, backend=self.backend)).losses["train"])
+            state = init(self._loss_for(data.y), data, Config(intercept=0, backend=self.backend))
+            return float(state.losses["train"])
 
-    def _warn_if_left_out(self, **columns: Any) -> None:
-        """A search passes these to `fit` but, without routing, not to the scorer. It would pick the wrong model."""
+    def _check_scored(self, rows: Rows, *, reads_extra: bool = False) -> None:
+        """Refuse rows that do not line up, and warn of arguments that the fit had and the score lacks.
+
+        A search passes those to `fit` but, without routing, not to the scorer. It would pick the wrong model.
+        """
         check_is_fitted(self)
-        for name, column in columns.items():
-            if column is None and self._fitted_with[name]:
-                warnings.warn(
-                    f"The model was fitted with {name}= but is scored without it, so the score misleads. Pass {name}=. "
-                    "In a search or cross-validation, call sklearn.set_config(enable_metadata_routing=True) first.",
-                    stacklevel=3,
-                )
+        rows.require_aligned()
+        if rows.offset is None and self._fitted_with["offset"]:
+            _warn_of_left_out("offset", "offset_column")
+        if reads_extra and rows.extra is None and self._fitted_with.get("extra"):
+            _warn_of_left_out("extra", "extra_columns")
 
-    def apply(self, X: Any) -> np.ndarray:
+    def apply(self, X: TableLike) -> np.ndarray:
         """The leaf that each row reaches: (rows, rounds), or (rows, rounds, outputs) with a tree per output."""
-        return np.asarray(self._model_for(X).apply(X))
+        features = self._inputs(X, None).features
+        return np.asarray(self.model_.apply(features))
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.model_.columns)
+        """The columns of the training X, with those that are an offset or extra."""
+        columns = self.model_.columns
+        return len(self._side_columns.names if self._side_columns else columns)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """(features,) the training columns' names, if they are all text."""
-        names = [column.name for column in self.model_.columns]
+        """(`n_features_in_`,) the training columns' names, if they are all text."""
+        columns = self.model_.columns
+        names = self._side_columns.names if self._side_columns else [column.name for column in columns]
         if not all(isinstance(name, str) for name in names):
             raise AttributeError("The training columns had no names, or not all of them were text.")
         return np.array(names, object)
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """(features,) each feature's share of the total gain; zeros if no tree has a split."""
+        """(`n_features_in_`,) each column's share of the total gain; zeros if no tree has a split."""
         check_is_fitted(self)
         gain = importances(self.model_)
+        if self._side_columns:
+            gain = np.bincount(self._side_columns.features, gain, self.n_features_in_)
         return gain / (gain.sum() or 1)
 
     @property
@@ -208,10 +302,22 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
         return tags
 
 
-def _takes_any(loss: Loss, columns: Mapping[str, Any]) -> bool:
-    functions = (loss.fn, 2), (loss.curvature, 2), (loss.domain and loss.domain.holds, 1)
-    return bool(columns) and any(taken_names(fn, positional, columns) for fn, positional in functions if fn)
+def _require_sliced(rows: Rows) -> None:
+    if isinstance(rows.extra, Mapping) and any(np.shape(x)[:1] > np.shape(rows.y)[:1] for x in rows.extra.values()):
+        raise ValueError(
+            f"extra has more rows than the {len(rows.y)} of y. Cross-validation does not slice a dict: put the columns "
+            "in X and name them in extra_columns, or pass extra as a data frame."
+        )
+
+
+def _warn_of_left_out(argument: str, setting: str) -> None:
+    warn(
+        f"The model was fitted with {argument}= but is scored without it, so the score misleads. Pass {argument}=. "
+        f"In a search or cross-validation, use {setting}, or call sklearn.set_config(enable_metadata_routing=True)."
+    )

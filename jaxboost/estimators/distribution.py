@@ -9,65 +9,79 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import special, stats
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
-from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from jaxboost.boosting.fit import fit, init
 from jaxboost.config import Config
+from jaxboost.data import tables
+from jaxboost.data.alignment import require_aligned
+from jaxboost.data.arrays import Array, ColumnLike, TableLike, as_numpy
 from jaxboost.data.dataset import Dataset, checked
-from jaxboost.estimators.base import JaxBoostEstimator
+from jaxboost.data.groups import group_numbers
+from jaxboost.data.rows import as_numbers, require_rows
+from jaxboost.estimators.base import JaxBoostEstimator, Rows
 from jaxboost.estimators.foreign import explains_foreign
+from jaxboost.estimators.targets import r_squared
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.distributions import MAX_LOG_SHAPE
 from jaxboost.losses.formula import wanted_names
 from jaxboost.losses.loss import Loss
+from jaxboost.losses.unread import warn_if_unread
 from jaxboost.model import assemble
 from jaxboost.model.model import Model, split_intercept
 
-Folds = list[tuple[np.ndarray, np.ndarray]]  # (rows,) masks of the training and the held-out rows
+Distribution: TypeAlias = Any  # frozen by `scipy.stats`, which does not export the class
 
+_SEEDS = 2**32
 _SHUFFLES = 2  # the fewest that show how much averaging models helps
 _MAX_CORRECTION = 0.25  # a score that the loss hardly depends on is too noisy to extrapolate far
+
+
+class Fold(NamedTuple):
+    """(rows,) masks of the rows that a model trains on, and of those that stop it early."""
+
+    train: np.ndarray
+    held_out: np.ndarray
 
 
 class _ZeroInflatedPoisson(stats.rv_discrete):
     """A Poisson count of mean `rate`, which is replaced by 0 with probability `zero`."""
 
-    def _argcheck(self, rate: Any, zero: Any) -> Any:
+    def _argcheck(self, rate: Array, zero: Array) -> Array:
         return (rate >= 0) & (zero >= 0) & (zero <= 1)
 
-    def _logpmf(self, k: Any, rate: Any, zero: Any) -> Any:
+    def _logpmf(self, k: Array, rate: Array, zero: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return np.logaddexp(np.log(zero * (k == 0)), np.log1p(-zero) + stats.poisson.logpmf(k, rate))
+            return np.logaddexp(np.log(np.where(k == 0, zero, 0)), np.log1p(-zero) + stats.poisson.logpmf(k, rate))
 
-    def _pmf(self, k: Any, rate: Any, zero: Any) -> Any:
+    def _pmf(self, k: Array, rate: Array, zero: Array) -> Array:
         return np.exp(self._logpmf(k, rate, zero))
 
-    def _cdf(self, k: Any, rate: Any, zero: Any) -> Any:
+    def _cdf(self, k: Array, rate: Array, zero: Array) -> Array:
         return zero + (1 - zero) * stats.poisson.cdf(k, rate)
 
-    def _ppf(self, q: Any, rate: Any, zero: Any) -> Any:
+    def _ppf(self, q: Array, rate: Array, zero: Array) -> Array:
         return np.where(q > zero, stats.poisson.ppf((q - zero) / np.where(q > zero, 1 - zero, 1), rate), 0)
 
-    def _stats(self, rate: Any, zero: Any) -> tuple:
+    def _stats(self, rate: Array, zero: Array) -> tuple:
         return (1 - zero) * rate, (1 - zero) * rate * (1 + zero * rate), None, None
 
 
-def _negative_binomial(log_mean: Any, log_size: Any) -> Any:
+def _negative_binomial(log_mean: Array, log_size: Array) -> Distribution:
     log_size = np.minimum(log_size, MAX_LOG_SHAPE)
     return stats.nbinom(np.exp(log_size), special.expit(log_size - log_mean))
 
 
 # From the scores of the built-in `<name>_nll` to its distribution.
-FAMILIES: dict[str, Callable[..., Any]] = {
+FAMILIES: dict[str, Callable[..., Distribution]] = {
     "normal": lambda a, b: stats.norm(a, np.exp(b)),
     "log_normal": lambda a, b: stats.lognorm(np.exp(b), scale=np.exp(a)),
     "student_t": lambda a, b, c: stats.t(1 + np.exp(np.minimum(c, MAX_LOG_SHAPE)), a, np.exp(b)),
@@ -93,8 +107,8 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
         model_: The fitted `Model`, with an output for each parameter.
     """
 
-    distribution: str | Callable[..., Any] = "normal"
-    cv: Any = 5
+    distribution: str | Callable[..., Distribution] = "normal"
+    cv: int | BaseCrossValidator = 5
     shape_depth: int = 3
     n_estimators: int = 2000
     early_stopping_rounds: int | None = 20
@@ -105,57 +119,82 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
 
     @explains_foreign
     def fit(  # type: ignore[override]
-        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, extra: Any = None, groups: Any = None
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
+        *,
+        offset: ColumnLike = None,
+        extra: TableLike = None,
+        groups: ColumnLike = None,
     ) -> Self:
         """Boost each parameter in turn. Rows with the same `groups` id are held out together.
 
-        An `offset` is (rows,) for the first score, or (rows, scores).
+        An offset is (rows,) for the first score, or (rows, scores).
         """
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        rows = Rows(X, y, sample_weight, offset, extra, groups)
+        self._begin_fit(rows)
         if self.intercept is not None:
             raise ValueError("The intercepts calibrate the distribution, so they cannot be fixed. Use an offset.")
-        config, loss = self._config(), self._loss_for(y)
+        config = self._config()
         shape_config = dataclasses.replace(config, max_depth=self.shape_depth, monotone_constraints=None)
-        data = self._dataset(X, y, sample_weight, extra=extra)
-        self._fitted_with = {"offset": offset is not None}
+        loss = self._loss_for(y)
+        n_scores = loss.n_outputs or 1
+        parts = self._parts(X, offset)
+        data = self._dataset(Rows(X, self._encoded(y, sample_weight), sample_weight, extra=extra))
         if data.y.ndim != 1:
             raise ValueError(f"y must be one column, but has shape {data.y.shape}.")
-        offset = _per_score(offset, data.n_rows, loss.n_outputs or 1)
+        self._remember_arguments(rows, loss, data)
+        warn_if_unread(loss, data)
         weight = np.ones(data.n_rows) if data.weight is None else np.asarray(data.weight)
-        data = checked(dataclasses.replace(data, weight=weight, offset=offset))
+        data = checked(dataclasses.replace(data, weight=weight, offset=_per_score(parts.offset, data.n_rows, n_scores)))
         folds = self._folds(X, data, groups, int(config.random_state))
         if np.ptp(np.asarray(data.y, float)[weight > 0]) == 0:
             raise ValueError("Every y is the same, so there is no spread to fit a distribution to.")
-        self.model_ = _cross_fit(loss, X, data, folds, [config] + [shape_config] * (offset.shape[1] - 1))
+        table = tables.read(parts.features, data.columns, live=weight > 0)
+        self.model_ = _cross_fit(loss, table, data, folds, [config] + [shape_config] * (n_scores - 1))
         return self
 
-    def predict_distribution(self, X: Any, *, offset: Any = None) -> Any:
+    def predict_distribution(self, X: TableLike, *, offset: ColumnLike = None) -> Distribution:
         """A frozen `scipy.stats` distribution whose parameters are (rows,) arrays."""
         scores = self._scores(X, offset)
-        return (FAMILIES[self.distribution] if isinstance(self.distribution, str) else self.distribution)(*scores.T)
+        family = FAMILIES[self.distribution] if isinstance(self.distribution, str) else self.distribution
+        return family(*scores.T)
 
-    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, *, offset: ColumnLike = None) -> np.ndarray:
         """(rows,) the distributions' means."""
         return self.predict_distribution(X, offset=offset).mean()
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike = None, *, offset: ColumnLike = None
+    ) -> float:
         """R² of the means, as for any regressor. `log_likelihood` judges the whole distribution."""
-        self._warn_if_left_out(offset=offset)
-        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+        self._check_scored(Rows(X, y, sample_weight, offset))
+        return r_squared(y, self.predict(X, offset=offset), sample_weight)
 
     def log_likelihood(
-        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, extra: Any = None
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
+        *,
+        offset: ColumnLike = None,
+        extra: TableLike = None,
     ) -> float:
         """The weighted mean log-likelihood. The unbound method serves as scikit-learn's `scoring`."""
-        self._warn_if_left_out(offset=offset)
-        return -self._mean_loss(X, y, sample_weight, offset, extra=extra)
+        rows = Rows(X, y, sample_weight, offset, extra)
+        self._check_scored(rows, reads_extra=True)
+        return -self._mean_loss(rows)
 
-    def _scores(self, X: Any, offset: Any) -> np.ndarray:
-        scores = np.asarray(self._model_for(X).predict_raw(X), np.float64)
-        return scores + _per_score(offset, *scores.shape)
+    def _scores(self, X: TableLike, offset: ColumnLike) -> np.ndarray:
+        require_aligned(X=X, offset=offset)
+        parts = self._inputs(X, offset)
+        scores = np.asarray(self.model_.predict_raw(parts.features), np.float64)
+        offsets = _per_score(parts.offset, *scores.shape)
+        require_rows(np.isfinite(offsets), offsets, None, "offset must be finite")
+        return scores + offsets
 
-    def _loss_for(self, y: Any) -> Loss:
+    def _loss_for(self, y: Array) -> Loss:
         if not callable(self.distribution):
             if not isinstance(self.distribution, str) or self.distribution not in FAMILIES:
                 raise ValueError(
@@ -173,28 +212,46 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
             raise ValueError("loss must be over rows and count its parameters: Loss(fn, n_outputs=K).")
         return loss
 
-    def _folds(self, X: Any, data: Dataset, groups: Any, seed: int) -> Folds:
-        rows, is_live = np.arange(data.n_rows), data.weight > 0
-        if groups is not None and np.shape(groups) != rows.shape:
-            raise ValueError(f"groups must have one id for each of {len(rows)} rows, but has shape {np.shape(groups)}.")
+    def _folds(self, X: TableLike, data: Dataset, groups: ColumnLike, seed: int) -> list[Fold]:
+        rows = np.arange(data.n_rows)
+        is_live = data.weight > 0
+        if groups is not None:
+            groups = _group_ids(groups, data)
         if isinstance(self.cv, numbers.Integral):
-            live, ids = rows[is_live], (rows if groups is None else np.asarray(groups))[is_live]
-            if (units := len(np.unique(ids))) < 2:
-                raise ValueError("A spread cannot be fitted to 1 sample or group. Give at least 2.")
-            splitter = GroupKFold(min(int(self.cv), units), shuffle=True, random_state=np.random.RandomState(seed))
-            splits: Any = [(live[a], live[b]) for _ in range(_SHUFFLES) for a, b in splitter.split(live, groups=ids)]
+            splits = _shuffled_splits(int(self.cv), rows[is_live], rows if groups is None else groups, seed)
         else:
             splits = check_cv(self.cv).split(X, data.y, groups)
-        folds = [(np.isin(rows, train), np.isin(rows, held_out) & is_live) for train, held_out in splits]
-        times = np.sum([held_out[is_live] for _, held_out in folds], 0)
-        if times.min() == 0 or times.min() != times.max():
+        folds = [Fold(np.isin(rows, train), np.isin(rows, held_out) & is_live) for train, held_out in splits]
+        times_held_out = np.sum([fold.held_out[is_live] for fold in folds], 0)
+        if times_held_out.min() == 0 or times_held_out.min() != times_held_out.max():
             raise ValueError("cv must hold out every row equally often, as KFold, GroupKFold and RepeatedKFold do.")
-        return [fold for fold in folds if fold[1].any()]
+        return [fold for fold in folds if fold.held_out.any()]
 
 
-def _per_score(offset: Any, rows: int, outputs: int) -> np.ndarray:
+def _group_ids(groups: ColumnLike, data: Dataset) -> np.ndarray:
+    """(rows,) ids that a splitter can sort: the user's own, or numbers if some are missing or of mixed types."""
+    numbered = group_numbers(groups, data.n_rows, data.weight)
+    ids = as_numpy(groups)
+    is_sortable = ids.dtype != object or len(set(map(type, ids.ravel()))) == 1
+    return ids.ravel() if is_sortable and ids.size == data.n_rows else numbered
+
+
+def _shuffled_splits(n_folds: int, rows: np.ndarray, ids: np.ndarray, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The training and held-out ones of `rows`, in which those of one id stay together."""
+    ids = ids[rows]
+    n_ids = len(np.unique(ids))
+    if n_ids < 2:
+        raise ValueError("A spread cannot be fitted to 1 sample or group. Give at least 2.")
+    splitter = GroupKFold(min(n_folds, n_ids), shuffle=True, random_state=np.random.RandomState(seed))
+    splits = []
+    for _ in range(_SHUFFLES):
+        splits += [(rows[train], rows[held_out]) for train, held_out in splitter.split(rows, groups=ids)]
+    return splits
+
+
+def _per_score(offset: ColumnLike, rows: int, outputs: int) -> np.ndarray:
     """(rows, outputs) offsets. A number or a single column moves the first score alone."""
-    offset = np.asarray(0 if offset is None else offset, np.float64)
+    offset = np.asarray(0 if offset is None else as_numbers(offset, "offset"), np.float64)
     if offset.shape not in ((), (rows,), (rows, outputs)):
         raise ValueError(f"offset must have shape {(rows,)} or {(rows, outputs)}, but has {offset.shape}.")
     if offset.ndim == 2:
@@ -202,36 +259,39 @@ def _per_score(offset: Any, rows: int, outputs: int) -> np.ndarray:
     return np.column_stack([np.broadcast_to(offset, rows), np.zeros((rows, outputs - 1))])
 
 
-def _cross_fit(loss: Loss, X: Any, data: Dataset, folds: Folds, configs: list[Config]) -> Model:
+def _cross_fit(loss: Loss, table: tables.Table, data: Dataset, folds: list[Fold], configs: list[Config]) -> Model:
     """The mean of the folds' models, with a `Config` for each score. `data` has weights and offsets."""
-    times = sum(held_out for _, held_out in folds).max()  # type: ignore[union-attr]
-    unseen = np.zeros((times, *data.offset.shape))  # each row's scores from the models that held it out
+    times_held_out = np.sum([fold.held_out for fold in folds], 0).max()
+    out_of_fold = np.zeros((times_held_out, *data.offset.shape))  # each row's scores from the models that held it out
     stages = []
     for output, config in enumerate(configs):
-        scores, is_own = data.offset + unseen.mean(0), np.arange(len(configs)) == output
+        scores = data.offset + out_of_fold.mean(0)
+        is_own = np.arange(len(configs)) == output
         constants = _best_constants(loss, data, scores, config)
-        one_loss, one_data = _one_score(loss, data, is_own, scores + constants * ~is_own)
-        config = dataclasses.replace(config, intercept=constants[output])
-        models, done = _fit_folds(one_loss, one_data, folds, config), np.zeros(data.n_rows, int)
+        one_loss, one_data = _one_score(loss, data, is_own, scores + np.where(is_own, 0, constants))
+        models = _fit_folds(one_loss, one_data, folds, dataclasses.replace(config, intercept=constants[output]))
+        times_scored = np.zeros(data.n_rows, int)
         for model, (_, held_out) in zip(models, folds, strict=True):
-            unseen[done[held_out], held_out, output] = np.asarray(model.predict_raw(X))[held_out]
-            done += held_out
+            out_of_fold[times_scored[held_out], held_out, output] = model.predict_raw(table)[held_out]
+            times_scored[held_out] += 1
         stages.append(models)
-    return _mean_model(stages, _calibration(loss, data, unseen, configs[0]))
+    return _mean_model(stages, _calibration(loss, data, out_of_fold, configs[0]))
 
 
-def _fit_folds(loss: Loss, data: Dataset, folds: Folds, config: Config) -> list[Model]:
+def _fit_folds(loss: Loss, data: Dataset, folds: list[Fold], config: Config) -> list[Model]:
     """A model for each fold, side by side on threads: one fit of a small table cannot use several cores."""
     precision = jax.config.jax_enable_x64  # which JAX keeps by thread
 
     def fit_fold(index: int) -> Model:
-        train, valid = (dataclasses.replace(data, weight=data.weight * rows) for rows in folds[index])
-        own = dataclasses.replace(config, random_state=(config.random_state + index) % 2**32)
+        train = dataclasses.replace(data, weight=np.where(folds[index].train, data.weight, 0))
+        valid = dataclasses.replace(data, weight=np.where(folds[index].held_out, data.weight, 0))
+        reseeded = dataclasses.replace(config, random_state=(config.random_state + index) % _SEEDS)
         with jax.enable_x64(precision):
-            return fit(loss, train, own, valid=valid, progress=False)
+            return fit(loss, train, reseeded, valid=valid, progress=False)
 
     first = fit_fold(0)  # alone, or every thread would compile the same program
-    return [first, *Parallel(config.n_jobs or -1, "threading")(delayed(fit_fold)(k) for k in range(1, len(folds)))]
+    others = Parallel(config.n_jobs or -1, "threading")(delayed(fit_fold)(index) for index in range(1, len(folds)))
+    return [first, *others]
 
 
 def _best_constants(loss: Loss, data: Dataset, scores: np.ndarray, config: Config) -> np.ndarray:
@@ -244,11 +304,13 @@ def _best_constants(loss: Loss, data: Dataset, scores: np.ndarray, config: Confi
 def _one_score(loss: Loss, data: Dataset, is_own: np.ndarray, scores: np.ndarray) -> tuple[Loss, Dataset]:
     """`loss` as a function of what is added to one of the scores. Which one is traced, so all share a program."""
 
-    def moved(fn: Callable, raw: jax.Array, y: jax.Array, _own: Any, _level: Any, _rest: Any, **named: Any) -> Any:
+    def moved(
+        fn: Callable, raw: jax.Array, y: jax.Array, _own: Array, _level: Array, _rest: Array, **named: Array
+    ) -> Array:
         taken = {name: named[name] for name in wanted_names(fn, 2, named)}
         return fn(_level + _rest + jnp.where(_own, raw, 0), y, **taken)
 
-    def curvature(raw: jax.Array, y: jax.Array, _own: Any, **named: Any) -> jax.Array:
+    def curvature(raw: jax.Array, y: jax.Array, _own: Array, **named: Array) -> jax.Array:
         given = moved(loss.curvature, raw, y, _own, **named)  # type: ignore[arg-type]
         return jnp.where(_own, given if given.ndim == 1 else jnp.diagonal(given), 0).sum()
 
@@ -261,17 +323,17 @@ def _one_score(loss: Loss, data: Dataset, is_own: np.ndarray, scores: np.ndarray
     )
 
 
-def _calibration(loss: Loss, data: Dataset, unseen: np.ndarray, config: Config) -> np.ndarray:
+def _calibration(loss: Loss, data: Dataset, out_of_fold: np.ndarray, config: Config) -> np.ndarray:
     """(outputs,) the constants that suit the mean of all models, from (times, rows, outputs) out-of-fold scores.
 
     A mean of m models errs less than one model, by a term in 1/m, and only `times` models have not seen a row. So the
     constants for one model and for `times` are extrapolated to many.
     """
-    together = _best_constants(loss, data, data.offset + unseen.mean(0), config)
-    if len(unseen) == 1:
+    together = _best_constants(loss, data, data.offset + out_of_fold.mean(0), config)
+    if len(out_of_fold) == 1:
         return together
-    alone = np.mean([_best_constants(loss, data, data.offset + scores, config) for scores in unseen], 0)
-    correction = np.clip((together - alone) / (len(unseen) - 1), -_MAX_CORRECTION, _MAX_CORRECTION)
+    alone = np.mean([_best_constants(loss, data, data.offset + scores, config) for scores in out_of_fold], 0)
+    correction = np.clip((together - alone) / (len(out_of_fold) - 1), -_MAX_CORRECTION, _MAX_CORRECTION)
     return together + np.append(0, correction[1:])  # averaging narrows a distribution, but does not move it
 
 

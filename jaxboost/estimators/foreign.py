@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable)
 
 _INSTEAD = {
     "objective": "loss",
@@ -17,7 +17,7 @@ _INSTEAD = {
     "scale_pos_weight is_unbalance": "the classifier's class_weight, as in {1: 5.0} or 'balanced'",
     "base_score": "intercept, which is a raw score",
     "enable_categorical categorical_feature": "the estimator's categorical; text and category columns need nothing",
-    "base_margin init_score": "offset",
+    "base_margin init_score": "offset, or the estimator's offset_column",
     "eval_set": "X_val and y_val",
     "eval_metric": "the validation loss, which is in model_.history",
     "qid group": "groups, an id for each row",
@@ -36,7 +36,7 @@ def explains_foreign(method: Method) -> Method:
     """`method` with those hints. It keeps its signature, from which scikit-learn learns what to route."""
 
     @functools.wraps(method)
-    def checked(*args: Any, **named: Any) -> Any:
+    def checked(*args: object, **named: object) -> object:
         refuse_foreign(named)
         return method(*args, **named)
 

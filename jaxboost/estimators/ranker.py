@@ -1,22 +1,23 @@
 """Learning to order the rows of each group."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from sklearn.utils import check_consistent_length
 
-from jaxboost.data.cells import factorize
+from jaxboost.data.arrays import Array, ColumnLike, TableLike
 from jaxboost.data.dataset import Dataset
+from jaxboost.data.groups import group_numbers
 from jaxboost.data.rows import checked_scores
-from jaxboost.estimators.base import JaxBoostEstimator
+from jaxboost.estimators.base import JaxBoostEstimator, LossLike, Rows
 from jaxboost.estimators.targets import is_bare
 from jaxboost.losses.loss import Loss
+from jaxboost.model.model import Model
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class JaxBoostRanker(JaxBoostEstimator):
-    """Boosted trees for ranking. It takes every field of `Config`, and `loss_params`, `max_bins` and `categorical`.
+    """Boosted trees for ranking. It takes every field of `Config`, and those of `JaxBoostEstimator`.
 
     `fit` needs `groups`: each row's query id, of any type and in any order. y is the row's relevance.
 
@@ -25,39 +26,41 @@ class JaxBoostRanker(JaxBoostEstimator):
         model_: The fitted `Model`.
     """
 
-    loss: Any = "lambdarank"
+    loss: LossLike = "lambdarank"
 
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__predict: ClassVar = {"offset": True}
     __metadata_request__score: ClassVar = {"groups": True, "offset": True}
 
-    def _loss_for(self, y: Any) -> Loss:
+    def _loss_for(self, y: Array) -> Loss:
         loss = super()._loss_for(y)
         return dataclasses.replace(loss, over="group") if is_bare(self.loss) else loss
 
-    def _dataset(self, X: Any, y: Any, weight: Any = None, **named: Any) -> Dataset:
-        _require(named["groups"], "groups_val" if isinstance(named["like"], Dataset) else "groups")
-        return super()._dataset(X, y, weight, **named)
+    def _dataset(self, rows: Rows, like: Dataset | Model | None = None) -> Dataset:
+        _require(rows.groups, "groups_val" if isinstance(like, Dataset) else "groups")
+        return super()._dataset(rows, like)
 
-    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, *, offset: ColumnLike = None) -> np.ndarray:
         """(rows,) scores: within a group, the highest comes first."""
-        return np.asarray(self._model_for(X).predict(X, offset=offset), np.float64)
+        return self._predictions(X, offset)
 
-    def score(self, X: Any, y: Any, *, groups: Any = None, offset: Any = None) -> float:
+    def score(self, X: TableLike, y: ColumnLike, *, groups: ColumnLike = None, offset: ColumnLike = None) -> float:
         """The mean NDCG of the groups that have a relevant row, at `loss_params["k"]` if that is set."""
         _require(groups, "groups")
-        self._warn_if_left_out(offset=offset)
-        scores, params = self.predict(X, offset=offset), self._loss_for(y).params or {}
+        self._check_scored(Rows(X, y, offset=offset, groups=groups))
+        scores = self.predict(X, offset=offset)
         relevance = np.asarray(checked_scores(y, "y", len(scores), None), float).reshape(len(scores))
         if relevance.min() < 0 or not relevance.any():
             raise ValueError("NDCG needs a relevance y of 0 or more in every row, and above 0 in some.")
-        check_consistent_length(scores, groups)
-        group, gain = factorize(np.ravel(groups).tolist())[0], 2**relevance - 1
-        found, best = (_discounted_gain(gain, order, group, params.get("k", np.inf)) for order in (scores, gain))
-        return float(np.mean(found[best > 0] / best[best > 0]))
+        group = group_numbers(groups, len(scores), None)
+        k = (self._loss_for(relevance).params or {}).get("k", np.inf)
+        gain = 2**relevance - 1
+        dcg = _discounted_gain(gain, scores, group, k)
+        ideal_dcg = _discounted_gain(gain, gain, group, k)
+        return float(np.mean(dcg[ideal_dcg > 0] / ideal_dcg[ideal_dcg > 0]))
 
 
-def _require(groups: Any, name: str) -> None:
+def _require(groups: ColumnLike, name: str) -> None:
     if groups is None:
         raise ValueError(
             f"A ranker needs {name}=, the query id of each row. In cross-validation, pass it after "
@@ -68,8 +71,11 @@ def _require(groups: Any, name: str) -> None:
 def _discounted_gain(gain: np.ndarray, scores: np.ndarray, group: np.ndarray, k: float) -> np.ndarray:
     """(groups,) DCG at k. Tied rows share their discounts, so that the order of the input cannot help."""
     order = np.lexsort((-scores, group))
-    gain, scores, group = gain[order], scores[order], group[order]
+    gain = gain[order]
+    scores = scores[order]
+    group = group[order]
     rank = np.arange(len(group)) - np.searchsorted(group, group)
     tie = np.cumsum((rank == 0) | (scores != np.roll(scores, 1))) - 1
-    discount = np.bincount(tie, (rank < k) / np.log2(2 + rank)) / np.bincount(tie)
-    return np.bincount(group, gain * discount[tie])
+    discount = np.where(rank < k, 1 / np.log2(2 + rank), 0)
+    shared_discount = np.bincount(tie, discount) / np.bincount(tie)
+    return np.bincount(group, gain * shared_discount[tie])

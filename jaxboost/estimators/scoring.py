@@ -1,11 +1,11 @@
-"""A scorer of an estimator's own loss. scikit-learn's scorers call `predict(X)`, so they never see an offset."""
+"""A scorer of an estimator's own loss."""
 
-from typing import Any
-
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from jaxboost.estimators.base import JaxBoostEstimator
+from jaxboost.data.arrays import ColumnLike, TableLike
+from jaxboost.estimators.base import JaxBoostEstimator, Rows
 from jaxboost.estimators.distribution import JaxBoostDistributionRegressor
 
 
@@ -14,23 +14,27 @@ class _NegLoss:
 
     def __call__(
         self,
-        estimator: Any,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        estimator: BaseEstimator,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
         *,
-        offset: Any = None,
-        extra: Any = None,
-        groups: Any = None,
+        offset: ColumnLike = None,
+        extra: TableLike = None,
+        groups: ColumnLike = None,
     ) -> float:
+        Rows(X, y, sample_weight, offset, extra, groups).require_aligned()  # before a pipeline drops the index
         while isinstance(estimator, Pipeline):
-            X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
+            if len(estimator) > 1:
+                X = estimator[:-1].transform(X)
+            estimator = estimator[-1]
         if isinstance(estimator, JaxBoostDistributionRegressor):
             return estimator.log_likelihood(X, y, sample_weight, offset=offset, extra=extra)
         if not isinstance(estimator, JaxBoostEstimator):
             raise TypeError(f"neg_loss scores jaxboost's estimators and their pipelines, not {estimator!r}.")
-        estimator._warn_if_left_out(offset=offset, extra=extra)
-        return -estimator._mean_loss(X, y, sample_weight, offset, extra=extra, groups=groups)
+        rows = Rows(X, y, sample_weight, offset, extra, groups)
+        estimator._check_scored(rows, reads_extra=True)
+        return -estimator._mean_loss(rows)
 
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner=repr(self))

@@ -1,3 +1,7 @@
+import datetime
+import pathlib
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -141,3 +145,77 @@ def test_a_binary_loss_is_refused_only_if_no_row_makes_it_sound():
     with pytest.raises(ValueError, match="does not depend on raw where y is 0"):
         check_binary_loss(loss, {"cost": np.zeros(200)})
     check_binary_loss(loss, {"cost": 1.0 * (np.arange(200) == 199)})
+
+
+def test_the_check_of_a_binary_loss_sees_its_parameters_and_globals():
+    def costly(raw, y, cost):
+        return jnp.where(y > 0, jnp.exp(-raw), cost * factors[0] * jnp.exp(raw))
+
+    factors = [1.0]
+    check_binary_loss(jb.Loss(costly, {"cost": 1.0}, inverse_link="sigmoid"), {})
+    with pytest.raises(ValueError, match="does not depend on raw"):
+        check_binary_loss(jb.Loss(costly, {"cost": 0.0}, inverse_link="sigmoid"), {})
+    factors[0] = 0.0
+    with pytest.raises(ValueError, match="does not depend on raw"):
+        check_binary_loss(jb.Loss(costly, {"cost": 1.0}, inverse_link="sigmoid"), {})
+
+
+@pytest.mark.parametrize("labels", [[0, 0, 0, 1, 7], ["no", "no", "no", "yes", "junk"]])
+def test_a_masked_label_is_missing(labels):
+    y = np.ma.array(labels, mask=[0, 0, 0, 0, 1])
+    weight, constant = [1, 1, 1, 1, 0], np.zeros((5, 4), np.float32)
+    fitted = jb.JaxBoostClassifier().fit(constant, y, weight, X_val=constant, y_val=y, sample_weight_val=weight)
+    assert fitted.classes_.tolist() == labels[2:4]
+    np.testing.assert_allclose(fitted.predict_proba(constant)[0], [0.75, 0.25], atol=1e-5)
+    assert fitted.score(constant, y, weight) == 0.75
+    for call in fitted.score, jb.JaxBoostClassifier().fit:
+        with pytest.raises(ValueError, match="missing label: row 4"):
+            call(constant, y)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", {"ash": 2}])
+def test_going_on_matches_classes_by_label(class_weight, tmp_path):
+    y = np.array(["ash", "beech", "cedar"])[THIRD]
+    jb.save(jb.JaxBoostClassifier(n_estimators=20).fit(X, y).model_, tmp_path / "model")
+    model = jb.load(tmp_path / "model")
+    assert model.classes == ("ash", "beech", "cedar")
+    estimator = jb.JaxBoostClassifier(n_estimators=3, class_weight=class_weight)
+    for rows in THIRD > 0, THIRD == 2:
+        estimator.fit(X[rows], y[rows], init_model=model)
+        assert estimator.classes_.tolist() == ["ash", "beech", "cedar"]
+        own = -np.log(model.predict(X[rows])[np.arange(rows.sum()), THIRD[rows]])
+        weight = 1 / np.bincount(THIRD[rows])[THIRD[rows]] if class_weight == "balanced" else None
+        history = estimator.model_.history["train"]
+        assert history[-1] < history[20] == pytest.approx(np.average(own, weights=weight), 1e-4)
+    with pytest.raises(ValueError, match=r"label 'elm'.*\['ash', 'beech', 'cedar'\]"):
+        estimator.fit(X, np.array(["beech", "cedar", "elm"])[THIRD], init_model=model)
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        np.array([False, True]),
+        np.array([-1.0, 7.0]),
+        np.array(["a", "longer"], object),
+        np.array([b"a", b"longer"]),
+        np.array([datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)], "M8[D]"),
+    ],
+)
+def test_an_absent_class_keeps_its_type(classes):
+    seen = []
+    first = jb.JaxBoostClassifier(n_estimators=1).fit(X, classes[1 * IS_HIGH], callback=seen.append)
+    further = jb.JaxBoostClassifier(n_estimators=0).fit(X, classes[[0] * len(X)], init_model=seen[-1])
+    np.testing.assert_array_equal(further.classes_, first.classes_, strict=True)
+    assert jb.fit("logistic", jb.dataset(X, IS_HIGH), init_model=first.model_).classes == first.model_.classes
+
+
+def test_a_pickle_of_the_first_release_predicts_and_goes_on():
+    """The file is never written again. It names only jaxboost's classes and NumPy's arrays."""
+    old = pickle.loads(pathlib.Path(__file__).with_name("classifier-0.1.0.pickle").read_bytes())
+    rows = {"size": [0, 3, 1], "town": ["Ely", "ely ", "Ayr"]}
+    np.testing.assert_allclose(old.predict_proba(rows)[:, 1], [0.80371857, 0.29830669, 0.23000398], 1e-6)
+    assert old.score(rows, ["elm", "ash", "ash"]) == 1
+    assert old.get_params()["offset_column"] is None
+    further = old.fit(rows, ["elm"] * 3, init_model=old.model_)
+    assert (further.classes_.tolist(), further.n_iter_) == (["ash", "elm"], 6)
+    assert further.predict_proba(rows)[1, 1] > 0.3

@@ -159,3 +159,29 @@ def test_several_targets_get_an_output_each():
     bare = jb.JaxBoostRegressor(loss=lambda raw, y: jnp.square(raw - y)).fit(X, pd.DataFrame(targets))
     np.testing.assert_allclose(bare.predict(X), named.predict(X), atol=1e-4)
     assert jb.JaxBoostRegressor().fit(X, Y[:, None]).predict(X).shape == (200,)
+
+
+def test_going_on_needs_the_same_link():
+    def from_link(link):
+        return jb.Model.from_trees([0.5], inverse_link=link, columns=4)
+
+    def go_on(model, link):
+        return jb.JaxBoostRegressor(loss=jb.Loss(squared, inverse_link=link), n_estimators=0).fit(
+            X, Y, init_model=model
+        )
+
+    for own, other in ("exp", "identity"), ("identity", "exp"), (jnp.exp, "softplus"), (jnp.exp, jnp.expm1):
+        with pytest.raises(ValueError, match="init_model has the inverse link"):
+            go_on(from_link(own), other)
+    for own, other in ("exp", "exp"), ("exp", jnp.exp), (jnp.exp, lambda raw: jnp.exp(raw)):
+        np.testing.assert_allclose(go_on(from_link(own), other).predict(X), np.exp(0.5))
+    with pytest.raises(ValueError, match="scores have shape"):
+        go_on(jb.Model.from_trees([jb.Tree.leaf([0, 1])], columns=4), "identity")
+
+
+def test_a_masked_target_is_not_scored():
+    fitted = jb.JaxBoostRegressor().fit(X, Y)
+    masked = np.ma.masked_greater(Y, 2)
+    assert fitted.score(X, masked, Y <= 2) == r2_score(Y[Y <= 2], fitted.predict(X[Y <= 2]))
+    with pytest.raises(ValueError, match="y must be finite"):
+        fitted.score(X, masked)

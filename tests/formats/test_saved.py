@@ -8,9 +8,11 @@ import struct
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import jaxboost as jb
 from jaxboost.data.schema import Column
 from jaxboost.formats import saved
 from jaxboost.formats.files import write_atomically
@@ -46,7 +48,7 @@ def opened(file):
 
 def closed(header, data):
     text = json.dumps(header).encode()
-    return sealed(b"JAXBOOST" + struct.pack("<IQ", 1, len(text)) + text + data)
+    return sealed(b"JAXBOOST" + struct.pack("<IQ", saved.VERSION, len(text)) + text + data)
 
 
 @pytest.mark.parametrize("model", [a_model(), a_model((3, 2)), a_model(outputs=(2,))])
@@ -93,7 +95,7 @@ def test_what_cannot_be_loaded_is_not_saved(path):
     [
         (lambda file: b"", "not a jaxboost model"),
         (lambda file: pickle.dumps(list(range(99))), "not a jaxboost model"),
-        (lambda file: file[:8] + b"\2" + file[9:], "version 2.*Upgrade"),
+        (lambda file: file[:8] + b"\3" + file[9:], "version 3.*Upgrade"),
         (lambda file: file[:30], "damaged"),
         (lambda file: file[:-1], "damaged"),
         (lambda file: file + b"\n", "damaged"),
@@ -192,3 +194,28 @@ def test_a_file_of_version_1_still_loads():
     wanted = [0.049473638996, 0.411561003645, 0.496800946884, 0.993907926722, 0.019332251451, 0.844749786259]
     np.testing.assert_allclose(model.predict(rows), wanted, rtol=1e-6)
     assert [column.fits_float32 for column in model.columns] == [True, True, True, False]
+
+    # It has no labels, so a classifier matches its classes by position. It goes on to learn a new town.
+    assert model.classes is None
+    labels = ["no", "no", "no", "yes", "yes", "yes"]
+    same = jb.JaxBoostClassifier(n_estimators=0).fit(rows, labels, init_model=model)
+    np.testing.assert_allclose(same.predict_proba(rows)[:, 1], wanted, rtol=1e-6)
+    further = jb.JaxBoostClassifier(learning_rate=1.0, min_child_weight=0).fit(rows, labels, init_model=model)
+    assert further.predict(rows).tolist() == labels
+    assert further.model_.columns[1].categories == (*model.columns[1].categories, "Lima")
+
+
+def test_a_file_of_version_2_still_loads():
+    """Like that of version 1, the file is never written again."""
+    model = load(pathlib.Path(__file__).with_name("version2.jaxboost"))
+    assert model.classes == ("no", "yes")
+    assert model.columns[0].order == ("low", "mid", "high")
+    assert model.columns[1].unseen_share == 0.125
+    rows = pd.DataFrame({"grade": ["low", "mid", "high", "high"], "town": ["Ely", "Ely", "Ayr", "Ely"]})
+    assert_array_equal(model.predict_raw(rows), [-0.5, -0.5, 2.5, 3.5])
+
+
+@pytest.mark.parametrize("classes", [("a", "é"), (False, True), (-1.0, 7.0), (3, 2**70)])
+def test_classes_keep_their_types(classes, path):
+    save(dataclasses.replace(a_model(), classes=classes), path)
+    assert repr(load(path).classes) == repr(classes)
