@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxboost as jb
 from examples.many_hosts import connect
-from jaxboost.boosting.problem import strains_float32
+from jaxboost.data.precision import strains_float32
 from tests.boosting.mesh_tables import CONFIG, TRAIN, VALID, dataset, scaled, tall
 
 rank, port, folder = int(sys.argv[1]), int(sys.argv[2]), pathlib.Path(sys.argv[3])
@@ -48,12 +48,14 @@ jb.save(fit(), folder / f"model{rank}")
 long, big = dataclasses.replace(config, n_estimators=100, learning_rate=0.01), table(tall()[own(40_000)])
 np.save(folder / f"edges{rank}", big.edges)
 spoilt, row = dataclasses.replace(train, y=np.where(rank, np.nan, train.y)), np.arange(train.n_rows)
+knows_m = jb.Model.from_trees([jb.Tree.split(0, {"m"}, 0.0, 1.0)])
 found = {
     "fits_float32": big.fits_float32,
     "stopped early": fit(config=dataclasses.replace(config, n_estimators=500, learning_rate=1.0)).n_rounds,
     "stopped by one": fit(config=long, callback=(lambda model: True) if rank else None).n_rounds,
     "float64": strains_float32(dataclasses.replace(train, y=train.y + 1e12 * rank), 2**10, 2**30),
     "nulls": table(np.array([["x" if rank else None]])).columns[0].categories,
+    "learned": table(np.array([["b" if rank else "a"]]), like=knows_m).columns[0].categories,
     "buckets": [bucket.shape for bucket in table(np.zeros((10, 1)), groups=np.arange(10) // (2, 10)[rank]).groups],
     "bad X": error_of(table, np.zeros((3, 1) if rank else 3)),
     "other kinds": error_of(table, np.array([["x" if rank else 1]], object)),

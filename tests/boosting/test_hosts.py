@@ -58,6 +58,7 @@ def test_decisions_are_shared(found):
     assert 1 <= found["stopped by one"] <= 10
     assert found["float64"]
     assert found["nulls"] == ["x"]
+    assert found["learned"] == ["m", "a", "b"]
     assert found["buckets"] == [[8, 16]]
 
 
