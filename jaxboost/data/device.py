@@ -80,22 +80,29 @@ def _positions(values: jax.Array, column: Column, label: str) -> jax.Array:
 
 def _spellings(column: Column, dtype: np.dtype, label: str) -> dict[int | float, int]:
     """The position that the host gives each number of `dtype` that may stand for a category."""
-    numbers = column.lookup.numbers
+    held = _held(column.lookup.numbers, dtype)
+    position_of: dict[int | float, int] = {}
+    for number in held.tolist():
+        matches = column.lookup.matches(number)
+        if len(matches) > 1:  # traced values cannot be checked, so the dtype is refused
+            raise ambiguous(number, column, label, f"as a possible {dtype} value")
+        if matches:
+            position_of[number] = matches[0]
+    if dtype == np.float64:
+        # A category may also come as the float32 nearest to it, or have been one: then 2.2 stands for 2.2000000477.
+        singles = _held(held.tolist(), np.dtype(np.float32))
+        for number in singles.tolist() + singles.astype(str).astype(dtype).tolist():
+            matches = column.lookup.matches(number)
+            if len(matches) == 1:
+                position_of[number] = matches[0]
+    return position_of
+
+
+def _held(numbers: list[int | float], dtype: np.dtype) -> np.ndarray:
+    """Those of the numbers that are in the range of `dtype`. A float type rounds them."""
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        candidates = [number for number in numbers if isinstance(number, int) and limits.min <= number <= limits.max]
-    else:
-        largest = float(np.finfo(dtype).max)
-        held = [number for number in numbers if abs(number) <= largest or abs(number) == np.inf]
-        with np.errstate(over="ignore", under="ignore"):
-            singles = np.array(held, np.float32)
-            decimals = singles.astype(str).astype(dtype)  # 2.2, for a category that is the float32 nearest to it
-            candidates = np.concatenate([np.array(held, dtype), singles, decimals]).tolist()
-    position_of: dict[int | float, int] = {}
-    for candidate in set(candidates):
-        matches = column.lookup.matches(candidate)
-        if len(matches) > 1:  # traced values cannot be checked, so the dtype is refused
-            raise ambiguous(candidate, column, label, f"as a possible {dtype} value")
-        if matches:
-            position_of[candidate] = matches[0]
-    return position_of
+        return np.array([x for x in numbers if isinstance(x, int) and limits.min <= x <= limits.max], dtype)
+    largest = float(np.finfo(dtype).max)
+    with np.errstate(under="ignore"):
+        return np.array([x for x in numbers if abs(x) <= largest or abs(x) == np.inf], dtype)

@@ -69,7 +69,8 @@ def _text_cells(series: nw.Series) -> Cells:
     native = series.to_native()
     is_polars = series.implementation.is_polars()
     if dtype == nw.Enum:
-        return Cells("ordered", _polars_ids(native), levels=native.dtype.categories.to_list())
+        order = native.dtype.categories  # a few rows need only a few of these, so it is not listed for them
+        return Cells("ordered", _polars_ids(native), levels=order if len(series) <= _FEW_ROWS else order.to_list())
     if dtype == nw.Categorical and not is_polars and native.type.ordered:
         return _arrow_categories(native)
     if len(series) <= _FEW_ROWS:

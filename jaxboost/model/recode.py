@@ -20,10 +20,10 @@ def with_columns(trees: Tree, columns: Schema) -> Tree:
     At the old splits a new category goes the way of a missing value, as it did while it was unseen. One that has been
     inserted into an order goes by its place there.
     """
-    if len(columns) != len(trees.columns) or not all(map(extends, columns, trees.columns)):
-        raise ValueError("The model has other columns or categories than the data. Use dataset(X, y, like=model).")
     levels = trees.levels
     if columns != trees.columns:
+        if len(columns) != len(trees.columns) or not all(map(extends, columns, trees.columns)):
+            raise ValueError("The model has other columns or categories than the data. Use dataset(X, y, like=model).")
         # The last row is for the feature -1 of unused nodes.
         is_new = np.zeros((len(columns) + 1, _set_bits(trees, columns)), bool)
         for feature, (old, new) in enumerate(zip(trees.columns, columns, strict=True)):

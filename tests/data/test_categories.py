@@ -64,6 +64,9 @@ def test_device_arrays_match_spellings_as_the_host_does():
     assert_array_equal(jax.jit(lambda X: read_device(X, columns))(X)[:, 0], [1, 0, 2, NAN])
     with pytest.raises(ValueError, match="ambiguous"):
         read_device(jnp.asarray(X), (Column(None, "category", (2.2, 2.2 + 1e-12)),))
+    with jax.enable_x64(True):
+        close = (Column(None, "category", (0.1, 2.2, 2.2 + 1e-12)),)
+        assert_array_equal(read_device(jnp.array([[2.2 + 1e-12], [float(X[1, 0])]]), close)[:, 0], [2, 0])
 
 
 def test_every_reader_of_a_model_respells():
