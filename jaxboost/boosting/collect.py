@@ -99,8 +99,16 @@ def memory_of(state: State) -> dict[str, jax.Array]:
     return memory
 
 
-def model_of(loss: Loss, problem: Problem, state: State, trees: Tree, history: dict[str, Array], kept: Array) -> Model:
-    """With the first `kept` of these rounds."""
+def model_of(
+    loss: Loss,
+    problem: Problem,
+    state: State,
+    trees: Tree,
+    history: dict[str, Array],
+    kept: Array,
+    earlier: Model | None,
+) -> Model:
+    """With the first `kept` of these rounds. It takes its classes from the `earlier` model that it came from."""
     intercept, status, kept, position, memory = jax.tree.map(
         on_host, (state.intercept, state.fault.status, kept, state.rule.position, memory_of(state))
     )
@@ -113,4 +121,4 @@ def model_of(loss: Loss, problem: Problem, state: State, trees: Tree, history: d
     xp = position.__array_namespace__()
     rule = xp.asarray(xp.asarray([RULES.index(rule.name) for rule in problem.plan.rule.rules], np.int32)[position])
     terms = split_intercept(intercept[0] if loss.n_outputs is None else intercept)
-    return Model(trees, terms, history, status, kept, rule, memory, loss.inverse_link)
+    return Model(trees, terms, history, status, kept, rule, memory, loss.inverse_link, earlier and earlier.classes)

@@ -12,19 +12,20 @@ from jaxboost.boosting import collect, loop, resume
 from jaxboost.boosting.collect import joined, on_host
 from jaxboost.boosting.loop import Record
 from jaxboost.boosting.placement import placed
-from jaxboost.boosting.precision import strains_float32
 from jaxboost.boosting.prepare import prepare
 from jaxboost.boosting.problem import Problem
 from jaxboost.boosting.run.flow import is_traced, is_tracing
 from jaxboost.boosting.state import State
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, checked
+from jaxboost.data.precision import strains_float32
 from jaxboost.data.shards import hosts_of
 from jaxboost.kernels.layout import Array
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.loss import Loss
+from jaxboost.losses.unread import warn_if_unread
 from jaxboost.model import assemble
-from jaxboost.model.model import Model
+from jaxboost.model.model import Model, require_same_link
 from jaxboost.model.status import Status, raise_for
 from jaxboost.model.tree import Tree
 
@@ -63,9 +64,11 @@ def fit(
         with hosts_of(data.mesh).together():
             if init_model is not None:
                 old_trees = resume.kept_trees(init_model, loss, data)
+                require_same_link(init_model, loss.inverse_link)
                 config = dataclasses.replace(config, intercept=init_model.intercept)
         with placed(prepare(loss, data, config, valid), init_model) as problem:
-            run, state = _begin(_Run(loss, data, valid, problem, old_trees, []), init_model)
+            warn_if_unread(loss, data)
+            run, state = _begin(_Run(loss, data, valid, problem, init_model, old_trees, []))
             if not is_tracing():
                 return _run_rounds(run, state, config.n_estimators, callback, progress)
             if callback is not None:
@@ -116,6 +119,7 @@ def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Conf
         with hosts_of(data.mesh).together():
             trees = resume.kept_trees(model, loss, data)
         problem = prepare(loss, data, dataclasses.replace(config, early_stopping_rounds=None), None)
+        warn_if_unread(loss, data)
         with placed(resume.with_limits_of(problem, trees), model) as problem:
             state = loop.start(problem)
             history = [_first_losses(state)]
@@ -126,7 +130,7 @@ def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Conf
                 values = steps if trees.shape[1:] else steps.swapaxes(1, 2).reshape(trees.values.shape)
                 trees = dataclasses.replace(trees, values=values)
         _raise_if_failed(state, loss, data, None)
-        return collect.model_of(loss, problem, state, trees, joined(history), model.kept_rounds)
+        return collect.model_of(loss, problem, state, trees, joined(history), model.kept_rounds, model)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,6 +141,7 @@ class _Run:
     data: Dataset
     valid: Dataset | None
     problem: Problem
+    init_model: Model | None
     old_trees: Tree | None
     history: list[dict[str, Array]]
 
@@ -145,17 +150,17 @@ class _Run:
         if self.old_trees is not None:
             trees = assemble.concatenate(self.old_trees, trees)
         history = joined([*self.history, jax.tree.map(on_host, records.losses)])
-        return collect.model_of(self.loss, self.problem, state, trees, history, kept)
+        return collect.model_of(self.loss, self.problem, state, trees, history, kept, self.init_model)
 
 
-def _begin(run: _Run, init_model: Model | None) -> tuple[_Run, State]:
+def _begin(run: _Run) -> tuple[_Run, State]:
     problem = run.problem
     if run.old_trees is not None and (len(run.old_trees.shape) > 1) != (problem.plan.trees > 1):
         raise ValueError("init_model was fitted with another multi_strategy than this Config has.")
     state = loop.start(problem)
     history = [_first_losses(state)]
-    if init_model is not None and run.old_trees is not None:
-        state, losses = resume.resume(problem, state, run.data.edges, init_model, run.old_trees)
+    if run.init_model is not None and run.old_trees is not None:
+        state, losses = resume.resume(problem, state, run.data.edges, run.init_model, run.old_trees)
         history.append(jax.tree.map(on_host, losses))
     _raise_if_failed(state, run.loss, run.data, run.valid)
     return dataclasses.replace(run, history=history), state

@@ -19,6 +19,7 @@ from jaxboost.losses import Loss, as_loss, derivatives
 from jaxboost.losses.loss import LossLike
 from jaxboost.model.model import Model, as_model
 from jaxboost.model.nodes import Nodes
+from jaxboost.model.recode import unordered
 from jaxboost.model.text import printable
 
 if TYPE_CHECKING:
@@ -166,7 +167,7 @@ def partial_dependence(
     The mean is over at most 500 rows of X. A number takes the quantiles of all rows, and a category its 20 most
     common values. Each of the first 10 outputs has a curve.
     """
-    model = as_model(model)
+    model = unordered(as_model(model))
     index = position([column.name for column in model.columns], feature, "feature")
     column = model.columns[index]
     name = labels(model.columns)[index]

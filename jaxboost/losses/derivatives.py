@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
+from jaxboost.fork import require_unforked
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.formula import wanted_names
 from jaxboost.losses.loss import Loss, LossLike
@@ -23,6 +24,7 @@ def derivatives(loss: LossLike, raw: ArrayLike, y: ArrayLike, **named: Any) -> t
     Returns:
         (rows,) and (rows,), or (rows, outputs) and (rows, outputs, outputs). Of coupled rows, h is a row's own block.
     """
+    require_unforked()
     loss = as_loss(loss)
     raw = jnp.asarray(raw, float)
     y = jnp.asarray(y)
