@@ -1,7 +1,6 @@
 """Degenerate tables, extreme numbers, threads, limits, and a process that dies or lacks Numba."""
 
 import dataclasses
-import pickle
 import signal
 import subprocess
 import sys
@@ -120,25 +119,3 @@ jb.save(model, "model")
     assert run_python(code, tmp_path).returncode == -signal.SIGXFSZ
     assert [draft.stat().st_size for draft in tmp_path.glob(".*.tmp")] == [100]
     assert (tmp_path / "model").read_bytes() == old
-
-
-def test_without_numba_bins_and_predictions_are_the_same(tmp_path):
-    X, y = table(missing=0.1)
-    X = 1 + 1e-9 * X.astype(np.float64)  # float32 would see constants
-    data = jb.dataset(X, y)
-    model = jb.fit(squared, data, FEW)
-    (tmp_path / "in").write_bytes(pickle.dumps((X, y, model)))
-    code = """
-import pickle, sys
-sys.modules["numba"] = None
-import numpy as np, jaxboost as jb
-X, y, model = pickle.load(open("in", "rb"))
-np.savez("out", codes=jb.dataset(X, y).binned.by_column, raw=model.predict(X), leaves=model.apply(X))
-"""
-    result = run_python(code, tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert "much slower" in result.stderr
-    with np.load(tmp_path / "out.npz") as found:
-        np.testing.assert_array_equal(found["codes"], data.binned.by_column)
-        np.testing.assert_array_equal(found["leaves"], model.apply(X))
-        np.testing.assert_allclose(found["raw"], model.predict(X), atol=1e-12)

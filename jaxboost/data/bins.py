@@ -16,7 +16,7 @@ from jaxboost.data.hosts import ALONE, Hosts
 from jaxboost.data.schema import Schema, labels
 from jaxboost.data.table import Table
 from jaxboost.data.words import floor_words, from_words, to_words
-from jaxboost.kernels import host
+from jaxboost.kernels.cpu.runtime.threads import in_parallel
 from jaxboost.kernels.layout import Binned, Layout, padded
 from jaxboost.kernels.xla import binning as xla
 
@@ -82,7 +82,7 @@ def _fill(edges: np.ndarray, table: Table, rows: np.ndarray | None, features: np
 
     is_single = np.array([table.precision(feature) == np.float32 for feature in features], bool)
     for alike in features[is_single], features[~is_single]:
-        host.in_ranges(functools.partial(run, alike), len(alike), -(-_THREAD_CELLS // n_rows))
+        in_parallel(functools.partial(run, alike), len(alike), -(-_THREAD_CELLS // n_rows))
     return is_crowded
 
 
@@ -167,9 +167,11 @@ def code(
     dtype = np.uint8 if edges.shape[1] == 255 else np.uint16
     for_cpu, bundled = jax.default_backend() == "cpu", False
     if isinstance(table, Table) and not traced:
-        bundled = for_cpu and host.has_numba()
+        from jaxboost.kernels.cpu import binning as cpu
+
+        bundled = for_cpu
         limits = _limits(_floor(from_words(edges), table.dtype), columns)
-        by_row, by_column, has_missing = host.code_rows(table.rows, table.n_rows, limits, size, dtype, bundled=bundled)
+        by_row, by_column, has_missing = cpu.code_rows(table.rows, table.n_rows, limits, size, dtype, bundled=bundled)
     else:
         X = jnp.asarray(table.block(0, table.n_rows)) if isinstance(table, Table) else table
         by_row, by_column, has_missing = xla.code_rows(X, _limits(floor_words(edges, X.dtype), columns), dtype)

@@ -30,7 +30,7 @@ def shap_values(model: Model, X: Any, *, n_rounds: int | None = None, n_jobs: in
     Returns:
         (rows, features + 1) float64 with the base value last, or (rows, outputs, features + 1).
     """
-    from jaxboost.kernels.cpu.compiler import in_parallel
+    from jaxboost.kernels.cpu.runtime.threads import in_parallel
 
     model = as_model(model)
     nodes = model.nodes(n_rounds)
@@ -62,7 +62,7 @@ def shares(nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
 
 def _explainer(nodes: Nodes, share: np.ndarray, table: Table, out: np.ndarray) -> Any:
     """A function that fills in the features' values for a range of rows."""
-    from jaxboost.kernels.cpu.shap import BLOCK, Forest, add_contributions, quadrature
+    from jaxboost.kernels.cpu.predict.shap import BLOCK, Forest, add_contributions, quadrature
 
     # The kernel sees only the features that are split on, so its buffers stay small on a wide table.
     used = np.unique(nodes.feature[nodes.feature >= 0])

@@ -36,8 +36,8 @@ def load(name: str, platform: str, n_jobs: int | None = None) -> Backend:
         return OneHot() if platform == "tpu" else Xla(loops_are_cheap=platform == "cpu")
     if name == "cuda":
         return Cuda()
-    from jaxboost.kernels.cpu.compiler import thread_count
-    from jaxboost.kernels.cpu.growth import Cpu
+    from jaxboost.kernels.cpu.backend import Cpu
+    from jaxboost.kernels.cpu.runtime.threads import thread_count
 
     return Cpu(thread_count(n_jobs))
 

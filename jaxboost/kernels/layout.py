@@ -93,7 +93,7 @@ class Binned:
         by_row: (groups, rows, width), as `row_shape` gives them. Feature f is at `[f // GROUP, :, f % GROUP]`.
         by_column: (features, rows).
         layout: The cells of a histogram of these rows.
-        bundled: (1,) whether few-valued features share columns of `by_row` instead, as `cpu/bundles.py` arranges them.
+        bundled: (1,) whether few-valued features share columns of `by_row` instead, as `bundles.py` arranges them.
             None for rows that are meant for an accelerator, whose program must know without looking.
     """
 

@@ -1,9 +1,9 @@
-"""From nodes to the tables of the CPU predictor, which `kernels.cpu.forest.Forest` describes."""
+"""From nodes to the tables of the CPU predictor, which `kernels.cpu.predict.forest.Forest` describes."""
 
 import numpy as np
 
-from jaxboost.kernels.cpu import gates
-from jaxboost.kernels.cpu.forest import STRIDE, TOP_LEVELS, Forest
+from jaxboost.kernels.cpu.predict import top_levels
+from jaxboost.kernels.cpu.predict.forest import STRIDE, TOP_LEVELS, Forest
 from jaxboost.model.nodes import Nodes, unpack_sets
 
 _GROUP = 255  # thresholds in a lane
@@ -51,9 +51,9 @@ def pack(nodes: Nodes) -> Forest:
     place, packs, outcomes = _pack_sets(sets[in_top], factor[in_top], factors[:, 1], n_numeric)
     at = categorical[in_top]
     lane[at], mask[at], cut[at] = n_numeric + place // _BITS, 1 << place % _BITS, 128
-    heads = order[(is_split & (nodes.depth < TOP_LEVELS) & (nodes.depth % gates.LEVELS == 0))[order]]
+    heads = order[(is_split & (nodes.depth < TOP_LEVELS) & (nodes.depth % top_levels.LEVELS == 0))[order]]
     levels, sides = [heads[:, None]], np.where(is_split[:, None], nodes.children, np.arange(size)[:, None])
-    for level in range(1, gates.LEVELS):
+    for level in range(1, top_levels.LEVELS):
         levels.append(sides[levels[-1]].reshape(-1, 2**level))
     tested = np.hstack(levels)
     tests = np.stack([lane[tested] * STRIDE, mask[tested], cut[tested] - 128, left[tested]], -1)
@@ -68,7 +68,7 @@ def pack(nodes: Nodes) -> Forest:
         packs=packs,
         outcomes=outcomes,
         trees=trees,
-        gates=np.column_stack([local[heads], tests.reshape(-1, 4 * gates.TESTS)]).astype(np.int32, order="C"),
+        subtrees=np.column_stack([local[heads], tests.reshape(-1, 4 * top_levels.TESTS)]).astype(np.int32, order="C"),
         steps=steps.take(order, 0),
         set_steps=set_steps,
         sets=np.concatenate([above, sets.ravel()]),

@@ -9,7 +9,6 @@ import numpy as np
 from jaxboost.data import tables
 from jaxboost.data.schema import Schema
 from jaxboost.data.words import floor_words, to_words
-from jaxboost.kernels.host import has_numba
 from jaxboost.kernels.xla import forest as xla
 from jaxboost.model.tree import Tree
 
@@ -30,7 +29,7 @@ def raw_scores(model: "Model", X: Any, offset: Any, n_rounds: Any, temperature: 
     if tables.on_device(X) or model._is_traced or any(map(_is_traced, (offset, n_rounds, temperature))):
         rows = _device_rows(model, X)
         scores = _device_scores(_without_extras(model), rows, n_rounds, temperature)
-    elif temperature is None and has_numba():
+    elif temperature is None:
         scores = _host_scores(model, X, n_rounds)
     else:
         scores = _xla_host_scores(model, X, n_rounds, temperature)
@@ -43,10 +42,7 @@ def leaf_indices(model: "Model", X: Any) -> Any:
         rows = _device_rows(model, X)
         leaves = _device_leaves(model.trees, rows, model.status)
         return leaves if _is_traced(model.kept_rounds) else leaves[:, : model.n_rounds]
-    if not has_numba():
-        with jax.ensure_compile_time_eval():
-            return np.array(_device_leaves(model.trees, _device_rows(model, X), model.status))[:, : model.n_rounds]
-    from jaxboost.kernels.cpu.forest import find_leaves
+    from jaxboost.kernels.cpu.predict.forest import find_leaves
 
     forest, table = model._forest, tables.read(X, model.columns)
     leaves = np.empty((table.n_rows, len(forest.trees) - 1), np.int32)
@@ -83,7 +79,7 @@ def _temperatures(temperature: Any, n_features: int) -> Any:
 
 
 def _host_scores(model: "Model", X: Any, n_rounds: Any) -> np.ndarray:
-    from jaxboost.kernels.cpu.forest import sum_leaves
+    from jaxboost.kernels.cpu.predict.forest import sum_leaves
 
     forest, table, intercept = model._forest, tables.read(X, model.columns), model.intercept
     n_trees = len(forest.trees) - 1
@@ -97,8 +93,8 @@ def _host_scores(model: "Model", X: Any, n_rounds: Any) -> np.ndarray:
 
 def _in_chunks(run: Any, table: Any, result: np.ndarray, model: "Model") -> None:
     """Call `run(rows of the table, those of the result)` for all rows, on threads if there are enough."""
-    from jaxboost.kernels.cpu.compiler import in_parallel
-    from jaxboost.kernels.cpu.forest import BLOCK
+    from jaxboost.kernels.cpu.predict.forest import BLOCK
+    from jaxboost.kernels.cpu.runtime.threads import in_parallel
 
     chunk = BLOCK * max(1, _CHUNK_CELLS // (BLOCK * max(1, len(model.columns))))
 

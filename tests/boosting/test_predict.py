@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxboost.kernels.cpu import compiler, forest
+from jaxboost.kernels.cpu.predict import forest
+from jaxboost.kernels.cpu.runtime import threads
 from jaxboost.model.model import Model
 from jaxboost.model.status import Status
 from jaxboost.model.tree import Tree
@@ -61,12 +62,12 @@ def test_values_at_and_beside_thresholds(cuts, dtype):
 def test_results_depend_on_neither_batch_nor_threads(columns, monkeypatch):
     rng = np.random.default_rng(2)
     model, X = random_model(rng, columns, (20,), 8, 40), random_rows(rng, columns, 60_000)
-    monkeypatch.setattr(compiler, "CORES", 3)
+    monkeypatch.setattr(threads, "CORES", 3)
     whole = model.predict(X)
     compiled = len(forest._predict.signatures)
     for size in (0, 1, 2, 7, 8, 9, 88, 89, 511, 512, 513, 1025):
         assert_array_equal(model.predict(X[5 : 5 + size]), whole[5 : 5 + size], strict=True)
-    monkeypatch.setattr(compiler, "CORES", 1)
+    monkeypatch.setattr(threads, "CORES", 1)
     X.flags.writeable = False
     for same in (X, np.asfortranarray(X), X.astype(">f8"), np.repeat(X, 2, 1)[:, ::2]):
         assert_array_equal(model.predict(same), whole)

@@ -10,7 +10,7 @@ from jaxboost.config import MAX_BINS
 from jaxboost.data.dataset import dataset
 from jaxboost.data.edges import sample
 from jaxboost.data.words import from_words
-from jaxboost.kernels.cpu.bundles import bundle
+from jaxboost.kernels.cpu.histogram.bundles import bundle
 
 
 def binned(X, **options):

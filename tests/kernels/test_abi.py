@@ -1,4 +1,4 @@
-"""The offsets and constants of `kernels/cpu/ffi.py` against the header that jaxlib ships."""
+"""The offsets and constants of `kernels/cpu/runtime/ffi.py` against the header that jaxlib ships."""
 
 import ctypes
 import functools
@@ -8,7 +8,7 @@ import re
 import jax
 import pytest
 
-from jaxboost.kernels.cpu import ffi
+from jaxboost.kernels.cpu.runtime import ffi
 
 HEADER = re.sub(r"//.*", "", pathlib.Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text())
 BODIES = dict(re.findall(r"struct (XLA_FFI_\w+) \{(.*?)\}", HEADER, re.DOTALL))

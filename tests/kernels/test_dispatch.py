@@ -76,7 +76,7 @@ def test_a_fit_survives_cpu_kernels_that_do_not_import(monkeypatch, unchecked):
     X, y = common.table()
     with jax.default_device(jax.devices("cpu")[0]):
         data, config = jb.dataset(X, y), jb.Config(n_estimators=3, max_depth=1, method="newton", intercept=0.0)
-        monkeypatch.setitem(sys.modules, "jaxboost.kernels.cpu.compiler", None)
+        monkeypatch.setitem(sys.modules, "jaxboost.kernels.cpu.backend", None)
         with pytest.raises(ImportError):
             jb.fit(common.squared, data, jb.Config(backend="cpu"))
         with pytest.warns(UserWarning, match="cpu kernels do not work here"):

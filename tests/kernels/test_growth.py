@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxboost.kernels.cpu import sparse
 from jaxboost.kernels.cpu.binning import code_rows
+from jaxboost.kernels.cpu.histogram import sparse
 from jaxboost.kernels.dispatch import load
 from jaxboost.kernels.layout import GROUP, Binned, Layout, row_shape
 from jaxboost.kernels.ops import GradientPairs, Scoring, Siblings, Splits

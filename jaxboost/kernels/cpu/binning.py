@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxboost.kernels.cpu.bundles import bundle
-from jaxboost.kernels.cpu.compiler import in_parallel, kernel
+from jaxboost.kernels.cpu.histogram.bundles import bundle
+from jaxboost.kernels.cpu.runtime.compiler import kernel
+from jaxboost.kernels.cpu.runtime.threads import in_parallel
 from jaxboost.kernels.layout import padded, row_shape
 
 _TILE = 256  # rows whose cache lines stay at hand from one feature to the next

@@ -10,11 +10,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from jaxboost.kernels.cpu.compiler import inner, intrinsic, reordered
-from jaxboost.kernels.cpu.emit import places
-from jaxboost.kernels.cpu.ffi import flat, shape, word
-from jaxboost.kernels.cpu.launch import Kernel
-from jaxboost.kernels.cpu.pool import TASKS
+from jaxboost.kernels.cpu.runtime.compiler import inner, intrinsic, reordered
+from jaxboost.kernels.cpu.runtime.emit import places
+from jaxboost.kernels.cpu.runtime.ffi import flat, shape, word
+from jaxboost.kernels.cpu.runtime.launch import Kernel
+from jaxboost.kernels.cpu.runtime.pool import TASKS
 from jaxboost.kernels.layout import BLOCK
 
 u64 = np.uint64

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxboost.kernels.cpu import lanes
-from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import flat, shape, words
-from jaxboost.kernels.cpu.lanes import WIDTH, evaluate
-from jaxboost.kernels.cpu.launch import Kernel
-from jaxboost.kernels.cpu.ordering import CELL, cumulate, sorted_cells
-from jaxboost.kernels.cpu.pool import JOB, NANOSECONDS, TASKS, emitted
+from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.ffi import flat, shape, words
+from jaxboost.kernels.cpu.runtime.launch import Kernel
+from jaxboost.kernels.cpu.runtime.pool import JOB, NANOSECONDS, TASKS, emitted
+from jaxboost.kernels.cpu.splits import formulas as lanes
+from jaxboost.kernels.cpu.splits.categories import CELL, cumulate, sorted_cells
+from jaxboost.kernels.cpu.splits.formulas import WIDTH, evaluate
 from jaxboost.kernels.layout import Layout
 from jaxboost.kernels.ops import BestSplits, Scoring
 
@@ -66,8 +66,8 @@ def _order_categories(job: int, request: Any, sums: Any, total: int, low: int, h
     _, keys, ordered, room = work
     lines, chosen, widest = len(sums) // total, 0, -1
     for channel in range(lines // 2):
-        spread = evaluate(emitted(job, 1 + channel), request, sums, total, low, high)
-        chosen, widest = (channel, spread) if spread > widest else (chosen, widest)
+        deviation = evaluate(emitted(job, 1 + channel), request, sums, total, low, high)
+        chosen, widest = (channel, deviation) if deviation > widest else (chosen, widest)
     if chosen + 1 < lines // 2:
         evaluate(emitted(job, 1 + chosen), request, sums, total, low, high)
     entries = sorted_cells(keys[: high - low], room)
@@ -170,9 +170,9 @@ def _search_node(frame: int, job: int, node: int, key_type: Any) -> bool:
             entries = _order_categories(job, request, sums, total, low, high, work)
             best = evaluate(emitted(job, 0), request, work[2], len(work[1]), 0, len(entries))
             cost = cardinality_penalty[len(entries) - 1]
-        merit = np.float32(weights[feature] * (np.int32(best).view(np.float32) - cost))
-        if merit > top:
-            winner, top = feature, merit
+        score = np.float32(weights[feature] * (np.int32(best).view(np.float32) - cost))
+        if score > top:
+            winner, top = feature, score
     _clear(frame, node)
     if winner >= 0:
         flat(frame, _GAIN, np.int32)[node], flat(frame, _FEATURE, np.int32)[node] = best, winner

@@ -8,11 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.emit import WORD, Function, fetch_early
-from jaxboost.kernels.cpu.ffi import call
-from jaxboost.kernels.cpu.pool import emitted
-from jaxboost.kernels.cpu.scatter import (
+from jaxboost.kernels.cpu.histogram.adders import (
     AHEAD,
     CELLS,
     CODES,
@@ -26,6 +22,10 @@ from jaxboost.kernels.cpu.scatter import (
     WORK,
     ZERO,
 )
+from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.emit import WORD, Function, fetch_early
+from jaxboost.kernels.cpu.runtime.ffi import call
+from jaxboost.kernels.cpu.runtime.pool import emitted
 from jaxboost.kernels.layout import GROUP
 
 u64 = np.uint64
@@ -51,7 +51,7 @@ def find_common(codes: Any, columns: int, common: Any) -> bool:
 
 @inner
 def add_run(job: int, request: Any, codes: Any, columns: Any, cells: Any, lanes: int, common: Any) -> None:
-    """As `scatter.add_run`, for at least one row. Their total goes after the last column's cells."""
+    """As `adders.add_run`, for at least one row. Their total goes after the last column's cells."""
     (listed, zero, origin, _), wanted = columns, 0
     for at in range(len(zero) - 1):
         wanted |= 1 << (listed[at] if len(listed) else at)
@@ -74,7 +74,7 @@ def add_common(cells: Any, values: int, total: Any, common: int) -> None:
 
 
 def adder(module: Any, code: Any, entry: Any) -> Any:
-    """As `scatter.adders`, for the codes that differ from `common` in the columns whose bits are set in `wanted`.
+    """As `adders.adders`, for the codes that differ from `common` in the columns whose bits are set in `wanted`.
 
     Column k's cells start at `zero[k]`, and all rows are added to `total`. `work` has a word for each row.
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.eights import CAN_DEAL, EIGHT, deal, in_range
-from jaxboost.kernels.cpu.emit import prefetch
-from jaxboost.kernels.cpu.ffi import flat, shape
-from jaxboost.kernels.cpu.launch import Kernel
+from jaxboost.kernels.cpu.rows.simd import EIGHT, HAS_SIMD_PARTITION, in_range, partition_vector
+from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.emit import prefetch
+from jaxboost.kernels.cpu.runtime.ffi import flat, shape
+from jaxboost.kernels.cpu.runtime.launch import Kernel
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import Splits
 
@@ -46,12 +46,12 @@ def _divide(
     if last_left >= 0:
         # Code 0 wraps round to the top when 1 is subtracted.
         shift, whole = u64(not missing_left), u64(low)
-        if CAN_DEAL and last_left > 0:
+        if HAS_SIMD_PARTITION and last_left > 0:
             whole = u64(high) - u64(high - low) % EIGHT
             for at in range(u64(low), whole, EIGHT):
                 prefetch(order, at + u64(512))
                 prefetch(codes, u64(order[min(at + u64(128), whole - u64(1))]))
-                middle += deal(order, right, at, middle, in_range(codes, order, at, shift, last_left))
+                middle += partition_vector(order, right, at, middle, in_range(codes, order, at, shift, last_left))
         for at in range(whole, u64(high)):
             row = order[at]
             order[middle], right[at - middle] = row, row

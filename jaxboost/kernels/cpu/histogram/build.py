@@ -1,7 +1,7 @@
 """`build_histograms` on CPU.
 
 A task sums one leaf's rows over one group of features. When that would leave threads idle, the tiles are cut into
-parts as well, whose tasks add to the same sums in a relay. One 64-bit add updates h (the low word, never negative,
+parts as well, whose tasks add to the same sums in a reduction. One 64-bit add updates h (the low word, never negative,
 so it never borrows) and g (the high word).
 """
 
@@ -11,16 +11,16 @@ import jax
 import numpy as np
 from llvmlite import ir
 
-from jaxboost.kernels.cpu import relay, scatter, sparse
-from jaxboost.kernels.cpu.bundles import bundle, take_digit
-from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.eights import EIGHT, run_on
-from jaxboost.kernels.cpu.emit import WORD
-from jaxboost.kernels.cpu.ffi import calloc, flat, free, shape, word, words
-from jaxboost.kernels.cpu.launch import Kernel
-from jaxboost.kernels.cpu.partition import Rows
-from jaxboost.kernels.cpu.pool import JOB, NANOSECONDS, SHARED, TASKS, threads_for
-from jaxboost.kernels.cpu.scatter import AHEAD, HALF, STRIDE
+from jaxboost.kernels.cpu.histogram import adders, reduction, sparse
+from jaxboost.kernels.cpu.histogram.adders import AHEAD, HALF, STRIDE
+from jaxboost.kernels.cpu.histogram.bundles import bundle, take_digit
+from jaxboost.kernels.cpu.rows.partition import Rows
+from jaxboost.kernels.cpu.rows.simd import EIGHT, run_on
+from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.emit import WORD
+from jaxboost.kernels.cpu.runtime.ffi import calloc, flat, free, shape, word, words
+from jaxboost.kernels.cpu.runtime.launch import Kernel
+from jaxboost.kernels.cpu.runtime.pool import JOB, NANOSECONDS, SHARED, TASKS, threads_for
 from jaxboost.kernels.layout import GROUP, Binned
 from jaxboost.kernels.ops import Siblings
 
@@ -45,7 +45,7 @@ def build_histograms(threads: int, binned: Binned, rows: Rows, sums: jax.Array, 
 def _adders(module: Any, dtype: np.dtype, lanes: int) -> list[Any]:
     """In the order in which the two `add_run` call them."""
     kinds = ir.IntType(8 * dtype.itemsize), WORD if lanes == 1 else ir.VectorType(WORD, lanes)
-    return [*scatter.adders(module, *kinds), sparse.adder(module, *kinds)]
+    return [*adders.adders(module, *kinds), sparse.adder(module, *kinds)]
 
 
 @inner
@@ -57,7 +57,7 @@ def _common(job: int, group: int, dtype: Any) -> tuple[Any, Any]:
 
 @inner
 def _shared(frame: int, job: int) -> tuple[Any, Any, Any, Any]:
-    """The count of groups in use, each one's first feature, the side to sum of each pair, and the relay's mailboxes."""
+    """The count of groups in use, each one's first feature, the side to sum of each pair, and the relay's waiting."""
     pairs, groups = flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)[0]
     first = word(job, SHARED) + 8 * _COMMON * groups
     memory = words(first, 2 + groups + pairs * (1 + groups * shape(frame, _STATS)[0]))
@@ -98,7 +98,7 @@ def _plan(frame: int, job: int, task: int, dtype: Any) -> bool:
 def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
     """Tasks that run together read the same rows or their neighbours."""
     pairs, (blocks, _, lanes, _) = flat(frame, _COUNT, np.int32)[0], shape(frame, _STATS)
-    (groups, firsts, sides, mailboxes), tiles = _shared(frame, job), shape(frame, _BOUNDS)[0]
+    (groups, firsts, sides, waiting), tiles = _shared(frame, job), shape(frame, _BOUNDS)[0]
     boxes, is_narrow = pairs * groups[0] * blocks, flat(frame, _CODES, dtype).itemsize == 1
     parts, part, box = word(job, TASKS) // boxes, task // boxes, task % boxes
     group, pair, block = box // (blocks * pairs), box // blocks % pairs, box % blocks
@@ -108,8 +108,8 @@ def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
 
     # The slack takes a sparse group's total, then a bundle's digits, and keeps any code inside whatever the layout is.
     room = (zero[-1] + (STRIDE if is_narrow else 2**16)) * lanes
-    (tally, is_new), used = relay.take(mailboxes, box, room), 0
-    cells = relay.sums_of(tally, room)
+    (partial, is_new), used = reduction.take(waiting, box, room), 0
+    cells = reduction.sums_of(partial, room)
     for at in range(len(span)):
         used += span[at] * lanes
         for cell in range(u64(span[at] * lanes if is_new and origin[at] >= 0 else 0)):
@@ -119,9 +119,9 @@ def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
     leaf = np.int64(flat(frame, _LEAVES, np.int32)[2 * pair + side])
     rows_of = leaf, tiles * part // parts, tiles * (part + 1) // parts, group, block
     _add_rows(frame, job, dtype, rows_of, (listed, zero, origin, used < HALF * STRIDE), cells)
-    tally = relay.hand_on(mailboxes, box, tally, (zero[-1] + 1) * lanes, parts)
-    if tally:
-        cells, first = relay.sums_of(tally, room), flat(frame, _FIRST, np.int32)[0] + 2 * pair
+    partial = reduction.hand_on(waiting, box, partial, (zero[-1] + 1) * lanes, parts)
+    if partial:
+        cells, first = reduction.sums_of(partial, room), flat(frame, _FIRST, np.int32)[0] + 2 * pair
         is_sparse, common = _common(job, group, dtype)
         for at in range(len(span) * is_sparse[0]):
             if origin[at] >= 0:
@@ -133,7 +133,7 @@ def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
                     take_digit(by_code, unit[feature], size[feature] + 1, lanes, cells[zero[-1] * lanes :])
                     by_code = cells[zero[-1] * lanes :]
                 _write(frame, by_code, firsts[group] + feature, block, first + side)
-        free(tally)
+        free(partial)
         parent = np.int64(flat(frame, _PARENT, np.int32)[pair])
         if parent >= 0:
             _subtract(frame, (parent, first + side, first + 1 - side), firsts[group], firsts[group + 1], block)
@@ -165,9 +165,9 @@ def _add_rows(frame: int, job: int, dtype: Any, rows_of: Any, columns: Any, cell
     (leaf, tile, last_tile, group, block), (_, rows, width) = rows_of, shape(frame, _CODES)
     order, bounds = flat(frame, _ORDER, np.uint32), flat(frame, _BOUNDS, np.int32)
     codes, lanes = flat(frame, _CODES, dtype)[group * rows * width :], shape(frame, _STATS)[2]
-    run, request = np.zeros(_RUN + AHEAD, np.uint32), np.empty(scatter.REQUEST + _RUN, np.int64)
-    request[scatter.STATS] = flat(frame, _STATS, np.int64)[block * rows * lanes :].ctypes.data
-    request[scatter.WIDTH], request[scatter.RUN] = width, run.ctypes.data
+    run, request = np.zeros(_RUN + AHEAD, np.uint32), np.empty(adders.REQUEST + _RUN, np.int64)
+    request[adders.STATS] = flat(frame, _STATS, np.int64)[block * rows * lanes :].ctypes.data
+    request[adders.WIDTH], request[adders.RUN] = width, run.ctypes.data
     (is_sparse, common), at, end, count = _common(job, group, dtype), 0, 0, 0
     while True:
         while count < len(run) and (at < end or tile < last_tile):
@@ -178,10 +178,10 @@ def _add_rows(frame: int, job: int, dtype: Any, rows_of: Any, columns: Any, cell
             for k in range(u64(taken)):
                 run[u64(count) + k] = order[u64(at) + k]
             at, count = at + taken, count + taken
-        request[scatter.ROWS] = ready = min(count, _RUN)
+        request[adders.ROWS] = ready = min(count, _RUN)
         is_scattered = rows > _NEAR and ready > 0 and run[ready - 1] - run[0] > 4 * ready
         if not is_sparse[0]:
-            scatter.add_run(job, request, codes, columns, cells, lanes, is_scattered)
+            adders.add_run(job, request, codes, columns, cells, lanes, is_scattered)
         elif ready:
             sparse.add_run(job, request, codes, columns, cells, lanes, common)
         count -= ready

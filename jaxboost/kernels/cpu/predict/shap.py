@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxboost.config import MAX_DEPTH
-from jaxboost.kernels.cpu.compiler import inner, kernel
+from jaxboost.kernels.cpu.runtime.compiler import inner, kernel
 
 BLOCK = 256  # rows that walk a tree together; their stacks stay in the processor's cache
 

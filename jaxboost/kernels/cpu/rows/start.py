@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import atomic_add, flat, shape
-from jaxboost.kernels.cpu.launch import Kernel
-from jaxboost.kernels.cpu.partition import LANES, Rows
+from jaxboost.kernels.cpu.rows.partition import LANES, Rows
+from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.ffi import atomic_add, flat, shape
+from jaxboost.kernels.cpu.runtime.launch import Kernel
 from jaxboost.kernels.ops import COARSE, GOLDEN, GradientPairs
 
 u64 = np.uint64

@@ -1,7 +1,7 @@
 """Running a formula on vectors of cells inside a kernel.
 
 A *formula* is plain arithmetic on scalars, with `where` from its arguments' array namespace. JAX runs it on arrays.
-Here it runs once on `Lanes`, whose operators emit LLVM instructions, so the kernel has no copy of it to keep in step.
+Here it runs once on `Vector`, whose operators emit LLVM instructions, so the kernel has no copy of it to keep in step.
 """
 
 import dataclasses
@@ -12,9 +12,9 @@ import jax
 import numpy as np
 from llvmlite import ir
 
-from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.emit import WORD, Function, spread
-from jaxboost.kernels.cpu.ffi import call
+from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.emit import WORD, Function, broadcast
+from jaxboost.kernels.cpu.runtime.ffi import call
 
 WIDTH = 16
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
@@ -22,8 +22,8 @@ _INTS, _FLOATS = ir.VectorType(_INT, WIDTH), ir.VectorType(_FLOAT, WIDTH)
 SHARED, OWN, FEATURE, _CELLS, _STRIDE, _LOW, _HIGH, OUT, OUT_STRIDE, REQUEST = range(10)
 
 
-def _operator(of_floats: str, of_ints: str = "", *condition: str, swap: bool = False) -> Callable[..., "Lanes"]:
-    def apply(self: "Lanes", other: Any) -> "Lanes":
+def _operator(of_floats: str, of_ints: str = "", *condition: str, swap: bool = False) -> Callable[..., "Vector"]:
+    def apply(self: "Vector", other: Any) -> "Vector":
         name = of_floats if self.value.type == _FLOATS else of_ints
         return self.emit(name, *condition, operands=(other, self) if swap else (self, other))
 
@@ -31,7 +31,7 @@ def _operator(of_floats: str, of_ints: str = "", *condition: str, swap: bool = F
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Lanes:
+class Vector:
     """float32, int32 or bool values of `WIDTH` cells. What is the same for all cells is emitted before their loop."""
 
     value: Any
@@ -46,27 +46,27 @@ class Lanes:
     __ge__ = _operator("fcmp_ordered", "icmp_signed", ">=")
     __and__ = _operator("", "and_")
 
-    def emit(self, instruction: str, *settings: Any, operands: Sequence[Any]) -> "Lanes":
+    def emit(self, instruction: str, *settings: Any, operands: Sequence[Any]) -> "Vector":
         """Plain numbers among the operands take this one's type."""
-        varies = any(isinstance(x, Lanes) and x.varies for x in operands)
-        values = [x.value if isinstance(x, Lanes) else self.value.type([x] * WIDTH) for x in operands]
-        return Lanes(getattr(self.builders[varies], instruction)(*settings, *values), varies, self.builders)
+        varies = any(isinstance(x, Vector) and x.varies for x in operands)
+        values = [x.value if isinstance(x, Vector) else self.value.type([x] * WIDTH) for x in operands]
+        return Vector(getattr(self.builders[varies], instruction)(*settings, *values), varies, self.builders)
 
-    def __neg__(self) -> "Lanes":
+    def __neg__(self) -> "Vector":
         return self.emit("fneg", operands=[self])
 
-    def __abs__(self) -> "Lanes":
+    def __abs__(self) -> "Vector":
         return self.where(self < 0, -self, self)
 
-    def astype(self, _: type[np.float32]) -> "Lanes":
+    def astype(self, _: type[np.float32]) -> "Vector":
         return dataclasses.replace(self, value=self.builders[self.varies].sitofp(self.value, _FLOATS))
 
-    def __array_namespace__(self) -> type["Lanes"]:
-        return Lanes
+    def __array_namespace__(self) -> type["Vector"]:
+        return Vector
 
     @staticmethod
-    def where(condition: "Lanes", chosen: Any, other: Any) -> "Lanes":
-        return (chosen if isinstance(chosen, Lanes) else other).emit("select", operands=(condition, chosen, other))
+    def where(condition: "Vector", chosen: Any, other: Any) -> "Vector":
+        return (chosen if isinstance(chosen, Vector) else other).emit("select", operands=(condition, chosen, other))
 
 
 def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any, own: Any, channels: int) -> Any:
@@ -80,14 +80,14 @@ def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any,
     loop, after = (ir.IRBuilder(before.append_basic_block()) for _ in range(2))
 
     def array(items: list, shape: tuple[int, ...], *, varies: bool) -> Any:
-        return np.array([Lanes(item, varies, (before, loop)) for item in items], object).reshape(shape)[()]
+        return np.array([Vector(item, varies, (before, loop)) for item in items], object).reshape(shape)[()]
 
     def numbers(field: int, tree: Any) -> Any:
         leaves, structure = jax.tree.flatten(tree)
         found, first = [], 0
         for leaf in leaves:
             kind, indices = _FLOAT if leaf.dtype == np.float32 else _INT, range(first, first := first + leaf.size)
-            items = [spread(before, before.load(function.place(field, WORD(k), kind)), WIDTH) for k in indices]
+            items = [broadcast(before, before.load(function.place(field, WORD(k), kind)), WIDTH) for k in indices]
             found.append(array(items, leaf.shape, varies=False))
         return jax.tree.unflatten(structure, found)
 
@@ -105,8 +105,8 @@ def add_formula(module: Any, formula: Callable[..., Sequence[Any]], shared: Any,
         loop.store(result.value, line(OUT, OUT_STRIDE, index, offset, _FLOATS), align=4)
 
     # Floats that are not negative order as their bits do.
-    lanes = loop.add(spread(loop, loop.trunc(offset, _INT), WIDTH), _INTS(list(range(WIDTH))))
-    count = spread(before, before.trunc(before.sub(request[_HIGH], request[_LOW]), _INT), WIDTH)
+    lanes = loop.add(broadcast(loop, loop.trunc(offset, _INT), WIDTH), _INTS(list(range(WIDTH))))
+    count = broadcast(before, before.trunc(before.sub(request[_HIGH], request[_LOW]), _INT), WIDTH)
     bits = loop.select(loop.icmp_unsigned("<", lanes, count), loop.bitcast(results[0].value, _INTS), _INTS(None))
     with loop.goto_block(loop.block):
         loop.position_at_start(loop.block)

@@ -12,9 +12,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from jaxboost.kernels.cpu import pool
-from jaxboost.kernels.cpu.compiler import c_function
-from jaxboost.kernels.cpu.emit import with_table
+from jaxboost.kernels.cpu.runtime import pool
+from jaxboost.kernels.cpu.runtime.compiler import c_function
+from jaxboost.kernels.cpu.runtime.emit import with_table
 
 _registered: dict[str, Any] = {}  # what keeps each target's code alive
 _kernels: dict[str, "Kernel"] = {}  # by the name of their target

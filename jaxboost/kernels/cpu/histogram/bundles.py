@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.runtime.compiler import inner
 from jaxboost.kernels.layout import GROUP
 
 u64 = np.uint64

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.kernels.cpu.compiler import inner
+from jaxboost.kernels.cpu.runtime.compiler import inner
 
 u64 = np.uint64
 CELL = u64(0xFFFFFFFF)  # the part of an entry that is its cell

@@ -12,8 +12,8 @@ from llvmlite import ir
 from numba import carray, types
 from numba.core import cgutils
 
-from jaxboost.kernels.cpu.compiler import inner, intrinsic
-from jaxboost.kernels.cpu.emit import WORD
+from jaxboost.kernels.cpu.runtime.compiler import inner, intrinsic
+from jaxboost.kernels.cpu.runtime.emit import WORD
 
 Frame = IntEnum("Frame", {"extension_start": 1, "api": 2, "ctx": 3, "args": 5, "rets": 10})
 Buffers = IntEnum("Buffers", {"size": 2, "args": 4})

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxboost.kernels.cpu.compiler import borrowing, kernel
-from jaxboost.kernels.cpu.emit import prefetch
-from jaxboost.kernels.cpu.gates import WIDTH, run_gate, run_masked_gate
+from jaxboost.kernels.cpu.predict.top_levels import WIDTH, run_masked_subtree, run_subtree
+from jaxboost.kernels.cpu.runtime.compiler import borrowing, kernel
+from jaxboost.kernels.cpu.runtime.emit import prefetch
 
 i8, i64, u64 = np.int8, np.int64, np.uint64
 
@@ -43,9 +43,9 @@ class Forest(NamedTuple):
             value. Their codes follow the groups' in the 16-bit copy of the lanes.
         packs: (lanes of bits, 2) int64: the start of the feature's codes, and the start in `outcomes`.
         outcomes: int8, a lane's bits for each code.
-        trees: (trees + 1, 5) int64: first node, first gate, depth, depth below the top, first output.
-        gates: (gates, 29) int32: three levels of the top. A node, then lane start, mask, cut and left child for that
-            node, its children and theirs. A row goes right if `lane & mask > cut`.
+        trees: (trees + 1, 5) int64: first node, first subtree, depth, depth below the top, first output.
+        subtrees: (subtrees, 29) int32: three levels of the top. A node, then lane start, mask, cut and left child for
+            that node, its children and theirs. A row goes right if `lane & mask > cut`.
         steps: (nodes,) uint64: lane start, and in the high half a jump: the next node is `(jump + lane) >> 8`.
         set_steps: (nodes, 3) uint32: lane start, left child, start in `sets`. Empty without categorical splits.
         sets: uint32, the bits of the 16-bit codes that go right.
@@ -61,7 +61,7 @@ class Forest(NamedTuple):
     packs: np.ndarray
     outcomes: np.ndarray
     trees: np.ndarray
-    gates: np.ndarray
+    subtrees: np.ndarray
     steps: np.ndarray
     set_steps: np.ndarray
     sets: np.ndarray
@@ -205,7 +205,7 @@ def _run_trees(
 @borrowing
 def _find_nodes(forest: Any, tree: int, lanes: Any, codes: Any, top: Any, node: Any, rows: Any) -> None:
     """Each row's leaf in this tree, as a node of the whole forest."""
-    trees, gates = forest.trees, forest.gates
+    trees, subtrees = forest.trees, forest.subtrees
     first, depth = u64(trees[tree, 0]), trees[tree, 2]
     # Rows past the end of a short block read stale bytes. That is harmless: any byte leads to a node.
     top = top[: (rows + u64(WIDTH - 1)) & ~u64(WIDTH - 1)]
@@ -213,11 +213,11 @@ def _find_nodes(forest: Any, tree: int, lanes: Any, codes: Any, top: Any, node: 
         top[row] = 0
     if rows >= _FEW_ROWS:
         depth = trees[tree, 3]
-        for gate in range(u64(trees[tree, 1]), u64(trees[tree + 1, 1])):
+        for subtree in range(u64(trees[tree, 1]), u64(trees[tree + 1, 1])):
             if len(forest.packs):
-                run_masked_gate(gates[gate], lanes, top)
+                run_masked_subtree(subtrees[subtree], lanes, top)
             else:
-                run_gate(gates[gate], lanes, top)
+                run_subtree(subtrees[subtree], lanes, top)
     origin = np.uint32(0 if depth else first)
     for row in range(rows):
         node[row] = origin + np.uint8(top[row])

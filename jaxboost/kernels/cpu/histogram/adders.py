@@ -8,10 +8,10 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.emit import WORD, Function, fetch_early
-from jaxboost.kernels.cpu.ffi import call
-from jaxboost.kernels.cpu.pool import emitted
+from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.emit import WORD, Function, fetch_early
+from jaxboost.kernels.cpu.runtime.ffi import call
+from jaxboost.kernels.cpu.runtime.pool import emitted
 from jaxboost.kernels.layout import GROUP
 
 STRIDE = 264  # cells from one uint8 column to the next: with a power of two, low codes would share cache sets

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from jaxboost.kernels.cpu.compiler import intrinsic
+from jaxboost.kernels.cpu.runtime.compiler import intrinsic
 
 WORD = ir.IntType(64)
 
@@ -48,7 +48,7 @@ def places(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return place
 
 
-def spread(builder: Any, value: Any, lanes: int) -> Any:
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
     """A vector with this value in every lane."""
     first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))

@@ -6,8 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from jaxboost.kernels.cpu.compiler import intrinsic
-from jaxboost.kernels.cpu.emit import spread
+from jaxboost.kernels.cpu.runtime.compiler import intrinsic
+from jaxboost.kernels.cpu.runtime.emit import broadcast
 
 LEVELS = 3
 TESTS = 2**LEVELS - 1
@@ -19,22 +19,22 @@ LANE, MASK, CUT, LEFT = range(4)
 
 def _gate(*, masked: bool) -> Any:
     @intrinsic
-    def run(typing: Any, gate: Any, lanes: Any, top: Any) -> Any:
-        """Move the rows that `top` has at the gate's node. Its length is a multiple of `WIDTH`."""
+    def run(typing: Any, subtree: Any, lanes: Any, top: Any) -> Any:
+        """Move the rows that `top` has at the subtree's node. Its length is a multiple of `WIDTH`."""
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            gate, lanes, top = (
+            subtree, lanes, top = (
                 context.make_array(kind)(context, builder, a) for kind, a in zip(signature.args, args, strict=True)
             )
 
             def entry(index: int, kind: Any = _BYTE) -> Any:
-                return builder.trunc(builder.load(builder.gep(gate.data, [_WORD(index)])), kind)
+                return builder.trunc(builder.load(builder.gep(subtree.data, [_WORD(index)])), kind)
 
             def vector(start: Any, index: Any) -> Any:
                 return builder.gep(builder.bitcast(start, _BYTES.as_pointer()), [index])
 
             starts = [builder.gep(lanes.data, [entry(1 + 4 * k + LANE, _INT)]) for k in range(TESTS)]
-            here, *fields = (spread(builder, entry(index), WIDTH) for index in range(1 + 4 * TESTS))
+            here, *fields = (broadcast(builder, entry(index), WIDTH) for index in range(1 + 4 * TESTS))
             masks, cuts, lefts = (fields[field::4] for field in (MASK, CUT, LEFT))
             with cgutils.for_range(builder, builder.udiv(top.nitems, _WORD(WIDTH))) as loop:
 
@@ -48,9 +48,9 @@ def _gate(*, masked: bool) -> Any:
                 was = builder.load(place := vector(top.data, loop.index), align=1)
                 builder.store(builder.select(builder.icmp_signed("==", was, here), below(0), was), place, align=1)
 
-        return types.void(gate, lanes, top), emit
+        return types.void(subtree, lanes, top), emit
 
     return run
 
 
-run_gate, run_masked_gate = _gate(masked=False), _gate(masked=True)
+run_subtree, run_masked_subtree = _gate(masked=False), _gate(masked=True)

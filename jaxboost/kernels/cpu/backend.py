@@ -6,9 +6,13 @@ from typing import Any
 
 import jax
 
-from jaxboost.kernels.cpu import histogram, launch, partition, rounding, search, totals
-from jaxboost.kernels.cpu.launch import Kernel
-from jaxboost.kernels.cpu.partition import Rows
+from jaxboost.kernels.cpu import totals
+from jaxboost.kernels.cpu.histogram import build
+from jaxboost.kernels.cpu.rows import partition, start
+from jaxboost.kernels.cpu.rows.partition import Rows
+from jaxboost.kernels.cpu.runtime import launch
+from jaxboost.kernels.cpu.runtime.launch import Kernel
+from jaxboost.kernels.cpu.splits import search
 from jaxboost.kernels.layout import Binned, Layout
 from jaxboost.kernels.ops import BestSplits, GradientPairs, Scoring, Siblings, Splits
 
@@ -19,7 +23,7 @@ class Cpu:
     loops_are_cheap = True
 
     def start(self, binned: Binned, stats: GradientPairs, leaves: int) -> tuple[Rows, jax.Array]:
-        return rounding.start(self.threads, stats, leaves)
+        return start.start(self.threads, stats, leaves)
 
     def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
         return partition.split(self.threads, binned, rows, splits)
@@ -32,7 +36,7 @@ class Cpu:
         return Kernel(None).launch((1, 0, 0), like, after)
 
     def build_histograms(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
-        return histogram.build_histograms(self.threads, binned, rows, sums, siblings)
+        return build.build_histograms(self.threads, binned, rows, sums, siblings)
 
     def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
         return search.best_splits(self.threads, layout, sums, first_slot, count, scoring)

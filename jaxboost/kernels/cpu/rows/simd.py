@@ -7,12 +7,12 @@ from llvmlite import ir
 from numba import types
 from numba.core.registry import cpu_target
 
-from jaxboost.kernels.cpu.compiler import intrinsic
-from jaxboost.kernels.cpu.emit import WORD, places, spread
+from jaxboost.kernels.cpu.runtime.compiler import intrinsic
+from jaxboost.kernels.cpu.runtime.emit import WORD, broadcast, places
 
 EIGHT = np.uint64(8)
-# `deal` takes AVX2's permutation. LLVM's portable forms of it are slower than a plain loop.
-CAN_DEAL = "+avx2" in cpu_target.target_context.codegen().magic_tuple()[2]
+# `partition_vector` takes AVX2's permutation. LLVM's portable forms of it are slower than a plain loop.
+HAS_SIMD_PARTITION = "+avx2" in cpu_target.target_context.codegen().magic_tuple()[2]
 _INT = ir.IntType(32)
 _INTS, _WORDS = ir.VectorType(_INT, 8), ir.VectorType(WORD, 8)
 # For each mask, the lanes whose bits are set, and then the others.
@@ -30,7 +30,7 @@ def in_range(typing: Any, codes: Any, order: Any, at: Any, low: Any, high: Any) 
         for k in range(8):
             row = builder.zext(builder.load(place(1, builder.add(at, WORD(k)), _INT)), WORD)
             found = builder.insert_element(found, builder.load(place(0, row, code)), _INT(k))
-        low, span = (spread(builder, builder.trunc(x, code), 8) for x in (low, builder.sub(high, low)))
+        low, span = (broadcast(builder, builder.trunc(x, code), 8) for x in (low, builder.sub(high, low)))
         holds = builder.icmp_unsigned("<=", builder.sub(found, low), span)
         return builder.zext(builder.bitcast(holds, ir.IntType(8)), WORD)
 
@@ -38,7 +38,7 @@ def in_range(typing: Any, codes: Any, order: Any, at: Any, low: Any, high: Any) 
 
 
 @intrinsic
-def deal(typing: Any, order: Any, right: Any, at: Any, middle: Any, mask: Any) -> Any:
+def partition_vector(typing: Any, order: Any, right: Any, at: Any, middle: Any, mask: Any) -> Any:
     """Of the rows from `order[at]` on, put those of the mask at `order[middle]` and the others at `right[at - middle]`.
 
     Whole vectors are written. Returns the count of the first.
@@ -66,7 +66,7 @@ def run_on(typing: Any, terms: Any, out: Any, at: Any, low: Any, high: Any, tota
         own = builder.load(place(0, at, _WORDS), align=8)
         for shift in 1, 2, 4:
             own = builder.add(own, builder.shuffle_vector(_WORDS(None), own, _INTS(list(range(8 - shift, 16 - shift)))))
-        running = builder.add(own, spread(builder, total, 8))
+        running = builder.add(own, broadcast(builder, total, 8))
         for index, half in (low, running), (high, builder.lshr(running, _WORDS([32] * 8))):
             builder.store(builder.trunc(half, _INTS), place(1, index, _INTS), align=4)
         return builder.add(total, builder.extract_element(own, _INT(7)))

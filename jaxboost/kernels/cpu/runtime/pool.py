@@ -9,8 +9,8 @@ start after the call has returned; the job record lives until its last owner let
 
 import numpy as np
 
-from jaxboost.kernels.cpu.compiler import inner
-from jaxboost.kernels.cpu.ffi import (
+from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.ffi import (
     Api,
     Frame,
     answered_query,

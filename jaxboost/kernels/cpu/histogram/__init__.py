@@ -1,0 +1,1 @@
+"""Summing gradient pairs by bin."""

@@ -1,0 +1,1 @@
+"""Running finished trees on new rows."""

@@ -1,0 +1,1 @@
+"""Tracking which rows are in which leaf."""
