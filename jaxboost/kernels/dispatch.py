@@ -14,8 +14,8 @@ from jax import lax
 
 from jaxboost.kernels.cuda import check as cuda
 from jaxboost.kernels.cuda.growth import Cuda
-from jaxboost.kernels.layout import Binned, Layout
-from jaxboost.kernels.ops import Backend, BestSplits, GradientPairs, Scoring, Siblings, Splits
+from jaxboost.kernels.layout import Layout
+from jaxboost.kernels.ops import Backend, BestSplits, Scoring
 from jaxboost.kernels.xla.growth import Xla, add_exactly
 from jaxboost.kernels.xla.one_hot import OneHot
 
@@ -164,28 +164,9 @@ def _gpu_platform() -> str:
 
 
 def _check_cpu() -> None:
-    """Raise unless the kernels load and sum a tiny table as NumPy does. Plain JAX would take longer to compile."""
-    codes = np.arange(256 * 4, dtype=np.int64).reshape(4, 256) ** 2 % 7
-    g = np.arange(256, dtype=np.float32)[None] * 512 - 2**16
-    layout = Layout.of(np.full(4, 6), np.zeros(4, bool), (False,) * 4, 6)
-    binned = Binned(codes.T[None].astype(np.uint8), codes.astype(np.uint8), layout)
-    pair: Any = np.array([[0, 1]], np.int32)
-    one = pair[0, 1:]
-    splits = Splits(one[0], pair, 0 * one, one, one > 0, pair[:, :0].astype(np.uint32))
-    siblings = Siblings(one[0], pair, -one, 0 * one[0], layout.size > 0)
+    from jaxboost.kernels.cpu.check import check
 
-    def build_histograms(binned: Binned, g: jax.Array, splits: Splits, siblings: Siblings) -> jax.Array:
-        backend = load("cpu", "cpu")
-        rows, _ = backend.start(binned, GradientPairs(0 * g, g, jnp.ones((2, 1), g.dtype), jnp.int32(1)), 2)
-        rows = backend.split(binned, rows, splits)
-        return backend.build_histograms(
-            binned, rows, backend.empty(jax.ShapeDtypeStruct((2, 1, 2, layout.total_cells), np.int32), g), siblings
-        )
-
-    found = np.asarray(jax.jit(build_histograms)(binned, g, splits, siblings))[0, 0, 1, :24]
-    left = (codes[:, None] > 0) & (codes[:, None] <= np.arange(1, 7)[:, None]) & (codes[0] <= 1)
-    if not np.array_equal(found, (left * g).sum(-1).ravel()):
-        raise RuntimeError("their sums differ from NumPy's.")
+    check(load("cpu", "cpu"))
 
 
 _CHECKS = {"cpu": _check_cpu, "cuda": cuda.check}
@@ -193,7 +174,10 @@ _CHECKS = {"cpu": _check_cpu, "cuda": cuda.check}
 
 @functools.cache
 def _works(platform: str) -> bool:
-    """Whether a platform's tuned backend passes its check, with a warning if not."""
+    """Whether a platform's tuned backend passes its check, with a warning if not.
+
+    A lack of memory says nothing about the kernels. It is raised, so that the next call checks again.
+    """
 
     def check() -> None:
         with jax.default_device(jax.local_devices(backend=platform)[0]):
@@ -204,7 +188,15 @@ def _works(platform: str) -> bool:
         with ThreadPoolExecutor(1) as thread:
             thread.submit(check).result()
     except Exception as error:
+        if _is_out_of_memory(error):
+            raise
         message = f"The {platform} kernels do not work here, so a much slower plain JAX backend runs: {error}"
         warnings.warn(message, stacklevel=2)
         return False
     return True
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """XLA has one class for all its errors, and its own and the drivers' messages differ."""
+    text = str(error).lower().replace("_", " ")
+    return isinstance(error, MemoryError) or "resource exhausted" in text or "out of memory" in text

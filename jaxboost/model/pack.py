@@ -1,131 +1,216 @@
-"""From nodes to the tables of the CPU predictor, which `kernels.cpu.predict.forest.Forest` describes."""
+"""From nodes to the tables of the CPU predictor. `kernels/cpu/predict/tables.py` describes them and their terms."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxboost.kernels.cpu.predict import top_levels
-from jaxboost.kernels.cpu.predict.forest import STRIDE, TOP_LEVELS, Forest
+from jaxboost.kernels.cpu.edge_search import EdgeGrid, edge_grid
+from jaxboost.kernels.cpu.predict import tables, top_levels
+from jaxboost.kernels.cpu.predict.tables import BYTE_BIAS, STRIDE, TOP_LEVELS, Forest
 from jaxboost.model.nodes import Nodes, unpack_sets
 
-_GROUP = 255  # thresholds in a lane
-_BITS = 7  # categorical splits in a lane; the eighth bit is the sign
-_CELLS = 32  # cells of the grid for each threshold, so that few share one
-# The sets of the codes above each cut come first, so that a walk treats numbers and categories alike.
+_LIST_LENGTH = 255  # the counts of thresholds below a value then fill a byte
+_STRIP_BITS = 7  # categorical splits in a bit strip; the eighth bit is the sign
+_BUCKETS_PER_THRESHOLD = 32  # thresholds crowd where splits gain most, and few should share a bucket
+_MOST_TREE_NODES = 2**23  # a jump holds a node and a byte in 31 bits
+# For each cut, the set of the counts above it. These sets come first, so that a walk treats all splits alike.
 _ABOVE = np.packbits(np.arange(256)[None] > np.arange(256)[:, None], -1, "little").view("<u4")
 
 
+class _Numbering(NamedTuple):
+    """The nodes, tree after tree.
+
+    Attributes:
+        order: (nodes,) their indices in `Nodes`.
+        first: (trees + 1,) where each tree starts in that order.
+        local: (nodes,) each node's number within its tree.
+        left: (nodes,) that of its left child, or a leaf's own.
+    """
+
+    order: np.ndarray
+    first: np.ndarray
+    local: np.ndarray
+    left: np.ndarray
+
+
+class _Lists(NamedTuple):
+    """The lists of thresholds, with the feature of each; and each node's test of them.
+
+    Attributes:
+        strip: (nodes,) the strip that it reads.
+        cut: (nodes,) the highest count that goes left. At a node that is no numeric split, all counts do.
+    """
+
+    grid: EdgeGrid
+    features: np.ndarray
+    strip: np.ndarray
+    cut: np.ndarray
+
+
+class _Sets(NamedTuple):
+    """The categorical splits.
+
+    Attributes:
+        nodes: (splits,) their indices in `Nodes`.
+        features: Those that they use.
+        counts: The categories of each of those.
+        feature_index: (splits,) an index into the last two.
+        right: (splits, words) the bits of the codes that go right. The code after the last category is a missing value.
+    """
+
+    nodes: np.ndarray
+    features: np.ndarray
+    counts: np.ndarray
+    feature_index: np.ndarray
+    right: np.ndarray
+
+
+class _BitStrips(NamedTuple):
+    """`Forest.bit_strips` and `Forest.outcomes`; the categorical nodes of the top levels, and the bit of each."""
+
+    table: np.ndarray
+    outcomes: np.ndarray
+    nodes: np.ndarray
+    bit: np.ndarray
+
+
 def pack(nodes: Nodes) -> Forest:
-    size, n_trees = len(nodes.tree), len(nodes.output)
-    order = np.argsort(nodes.tree, kind="stable")
-    firsts = np.searchsorted(nodes.tree[order], np.arange(n_trees + 1))
-    local = np.empty(size, np.int64)
-    local[order] = np.arange(size) - np.repeat(firsts[:-1], np.diff(firsts))
-    is_split = nodes.feature >= 0
-    left = np.where(is_split, local[nodes.children[:, 0]], local)
-
-    numeric = np.flatnonzero(is_split & ~nodes.categorical)
-    lane, cut = np.zeros(size, np.int64), np.full(size, 255)
-    group, cut[numeric], search = _group_thresholds(nodes.feature[numeric], nodes.threshold[numeric])
-    lane[numeric] = 2 * group + ~nodes.missing_left[numeric]
-    steps = (lane * STRIDE | ((left << 8) + 128 + 255 - cut) << 32).view(np.uint64)
-
-    n_numeric, categorical = 2 * len(search["groups"]), np.flatnonzero(nodes.categorical)
-    features, factor = np.unique(nodes.feature[categorical], return_inverse=True)
-    factors = np.array([(f, len(nodes.columns[f].categories)) for f in features], np.int64).reshape(-1, 2)
-    sets = _right_sets(nodes, categorical, factors[factor, 1])
-    # A leaf reads the first lane against the last of `_ABOVE`, which is empty. That lane may hold any category.
-    above = np.pad(_ABOVE.ravel(), (0, sets.shape[1]))
-    set_steps = np.empty((0, 3), np.uint32)
-    if len(categorical):
-        lane[categorical], start = n_numeric + factor, cut * _ABOVE.shape[1]
-        start[categorical] = above.size + np.arange(len(sets)) * sets.shape[1]
-        set_steps = np.stack([lane * STRIDE, left, start], -1, dtype=np.uint32, casting="unsafe").take(order, 0)
-
-    if (
-        local.max(initial=0) >= 2**23
-        or (n_numeric + len(factors) + len(sets) // _BITS) * STRIDE >= 2**31
-        or max(sets.size, size) >= 2**31
-    ):
+    numbering = _number(nodes)
+    lists = _list_thresholds(nodes)
+    sets = _categorical_splits(nodes)
+    list_strips = 2 * len(lists.features)
+    most_strips = list_strips + len(sets.features) + len(sets.nodes) // _STRIP_BITS
+    largest_index = max(most_strips * STRIDE, sets.right.size, len(nodes.tree))
+    if numbering.local.max(initial=0) >= _MOST_TREE_NODES or largest_index > np.iinfo(np.int32).max:
         raise ValueError("The model is too large to predict with on the host. Pass X as a JAX array.")
 
-    mask, in_top = np.full(size, -1), nodes.depth[categorical] < TOP_LEVELS
-    place, packs, outcomes = _pack_sets(sets[in_top], factor[in_top], factors[:, 1], n_numeric)
-    at = categorical[in_top]
-    lane[at], mask[at], cut[at] = n_numeric + place // _BITS, 1 << place % _BITS, 128
-    heads = order[(is_split & (nodes.depth < TOP_LEVELS) & (nodes.depth % top_levels.LEVELS == 0))[order]]
-    levels, sides = [heads[:, None]], np.where(is_split[:, None], nodes.children, np.arange(size)[:, None])
-    for level in range(1, top_levels.LEVELS):
-        levels.append(sides[levels[-1]].reshape(-1, 2**level))
-    tested = np.hstack(levels)
-    tests = np.stack([lane[tested] * STRIDE, mask[tested], cut[tested] - 128, left[tested]], -1)
+    # A count above the cut carries into the node's number.
+    jump = (numbering.left << 8) + BYTE_BIAS + (_LIST_LENGTH - lists.cut)
+    steps = (jump << 32) | (lists.strip * STRIDE)
+    set_steps, set_words = _set_steps(numbering, lists, sets)
+    bit_strips = _bit_strips(nodes, sets, list_strips)
+    roots, subtrees = _subtrees(nodes, numbering, lists, bit_strips)
 
-    trees = np.zeros((n_trees + 1, 5), np.int64)
-    trees[:, 0], trees[:, 1] = firsts, np.searchsorted(nodes.tree[heads], np.arange(n_trees + 1))
-    trees[:-1, 2], trees[:-1, 4] = nodes.depth[order[firsts[1:] - 1]], nodes.output
-    trees[:, 3] = np.maximum(trees[:, 2] - TOP_LEVELS, 0)
+    trees = np.zeros((len(numbering.first), tables.TREE_FIELDS), np.int64)
+    trees[:, tables.FIRST_NODE] = numbering.first
+    trees[:, tables.FIRST_SUBTREE] = np.searchsorted(nodes.tree[roots], np.arange(len(trees)))
+    trees[:-1, tables.DEPTH] = nodes.depth[numbering.order[numbering.first[1:] - 1]]
+    trees[:-1, tables.FIRST_OUTPUT] = nodes.output
     return Forest(
-        **search,
-        factors=factors,
-        packs=packs,
-        outcomes=outcomes,
+        thresholds=lists.grid,
+        features=np.concatenate([lists.features, sets.features], dtype=np.int64),
+        category_counts=sets.counts,
+        bit_strips=bit_strips.table,
+        outcomes=bit_strips.outcomes,
         trees=trees,
-        subtrees=np.column_stack([local[heads], tests.reshape(-1, 4 * top_levels.TESTS)]).astype(np.int32, order="C"),
-        steps=steps.take(order, 0),
+        subtrees=subtrees,
+        steps=steps[numbering.order],
         set_steps=set_steps,
-        sets=np.concatenate([above, sets.ravel()]),
-        values=np.ascontiguousarray(nodes.values.take(order, 0).T),
-        leaf=nodes.leaf[order].astype(np.int32),
+        sets=set_words,
+        values=np.ascontiguousarray(nodes.values.take(numbering.order, 0).T),
+        leaf=nodes.leaf[numbering.order].astype(np.int32),
     )
 
 
-def _group_thresholds(feature: np.ndarray, threshold: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict]:
-    """Each split's group and its cut in that group, and the tables that search the groups."""
-    distinct, rank = np.unique(threshold, return_inverse=True)
-    pairs, pair = np.unique(feature * len(distinct) + rank, return_inverse=True)
-    owner, edges = pairs // len(distinct), distinct[pairs % len(distinct)]
-    cut = (np.arange(len(pairs)) - np.searchsorted(owner, owner)) % _GROUP
-    group, starts = np.cumsum(cut == 0) - 1, np.flatnonzero(cut == 0)
-    counts = np.diff(starts, append=len(edges))
-
-    # The kernel finds a value's cell by the same rounded steps. They are monotone, which is all that a search needs.
-    last = _CELLS * counts - 1
-    with np.errstate(all="ignore"):
-        finite = np.where(np.isfinite(edges), edges, np.nan)
-        low = np.nan_to_num(np.fmin.reduceat(finite, starts))
-        scale = last / (np.fmax.reduceat(finite, starts) - low)
-        scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
-        cell = np.clip((edges - low[group]) * scale[group], 0, last[group]).astype(np.int64)
-    crowd = np.bincount(_CELLS * starts[group] + cell, minlength=_CELLS * len(edges))
-    grid = np.cumsum(crowd) - crowd - np.repeat(starts, _CELLS * counts)
-    half = 1 << np.log2(np.maximum.reduceat(crowd, _CELLS * starts)).astype(np.int64)
-
-    padded = np.full(2 * len(edges), np.inf)
-    padded[2 * starts[group] + cut] = edges
-    groups = np.stack([owner[starts], 2 * starts, _CELLS * starts, last, half], -1)
-    search = {"groups": groups, "spans": np.stack([low, scale], -1), "edges": padded, "grid": grid.astype(np.uint8)}
-    return group[pair], cut[pair], search
+def _number(nodes: Nodes) -> _Numbering:
+    order = np.argsort(nodes.tree, kind="stable")
+    first = np.searchsorted(nodes.tree[order], np.arange(len(nodes.output) + 1))
+    local = np.empty(len(order), np.int64)
+    local[order] = np.arange(len(order)) - np.repeat(first[:-1], np.diff(first))
+    left = np.where(nodes.feature >= 0, local[nodes.children[:, 0]], local)
+    return _Numbering(order, first, local, left)
 
 
-def _right_sets(nodes: Nodes, splits: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """(splits, words) the bits of the codes that go right. The code after the last category is a missing value."""
-    sets = np.zeros((len(splits), counts.max(initial=0) // 32 + 1), np.uint32)
-    words = min(sets.shape[1], nodes.categories.shape[1])
-    sets[:, :words] = ~nodes.categories[splits, :words]
-    missing, bit = (np.arange(len(splits)), counts // 32), (1 << counts % 32).astype(np.uint32)
-    sets[missing] = np.where(nodes.missing_left[splits], sets[missing] & ~bit, sets[missing] | bit)
-    return sets
+def _list_thresholds(nodes: Nodes) -> _Lists:
+    splits = np.flatnonzero((nodes.feature >= 0) & ~nodes.categorical)
+    # An edge is a distinct pair of a feature and a threshold, and edges are sorted by both.
+    distinct, rank = np.unique(nodes.threshold[splits], return_inverse=True)
+    pairs, edge_of_split = np.unique(nodes.feature[splits] * len(distinct) + rank, return_inverse=True)
+    feature = pairs // len(distinct)
+    edges = distinct[pairs % len(distinct)]
+    place_in_list = (np.arange(len(edges)) - np.searchsorted(feature, feature)) % _LIST_LENGTH
+    list_of_edge = np.cumsum(place_in_list == 0) - 1
+    starts = np.flatnonzero(place_in_list == 0)
+    lengths = np.diff(starts, append=len(edges))
+
+    strip = np.zeros(len(nodes.tree), np.int64)
+    strip[splits] = 2 * list_of_edge[edge_of_split] + ~nodes.missing_left[splits]
+    cut = np.full(len(nodes.tree), _LIST_LENGTH)
+    cut[splits] = place_in_list[edge_of_split]
+    return _Lists(edge_grid(edges, lengths, _BUCKETS_PER_THRESHOLD * lengths), feature[starts], strip, cut)
 
 
-def _pack_sets(sets: np.ndarray, factor: np.ndarray, counts: np.ndarray, n_numeric: int) -> tuple[np.ndarray, ...]:
-    """Each set's place among the bits of the lanes, shared by equal sets; then `packs` and `outcomes`."""
-    packs: list[tuple[int, int]] = []
-    place, outcomes, filled = np.zeros(len(sets), np.int64), [np.empty(0, np.int8)], 0
-    for index in np.unique(factor):
-        codes, at = counts[index] + 1, factor == index
-        member = unpack_sets(sets[at], codes)
-        _, distinct, which = np.unique(member.view(f"V{codes}")[:, 0], return_index=True, return_inverse=True)
-        place[at] = _BITS * len(packs) + which
-        member = np.pad(member[distinct], ((0, -len(distinct) % _BITS), (0, 0))).reshape(-1, _BITS, codes)
-        packs += [((n_numeric + index) * STRIDE, filled + codes * lane) for lane in range(len(member))]
-        outcomes.append(np.packbits(member, 1, "little").view(np.int8).ravel())
-        filled += outcomes[-1].size
-    return place, np.array(packs, np.int64).reshape(-1, 2), np.concatenate(outcomes)
+def _categorical_splits(nodes: Nodes) -> _Sets:
+    splits = np.flatnonzero(nodes.categorical)
+    features, feature_index = np.unique(nodes.feature[splits], return_inverse=True)
+    counts = np.array([len(nodes.columns[feature].categories) for feature in features], np.int64)
+    right = np.zeros((len(splits), counts.max(initial=0) // 32 + 1), np.uint32)
+    words = min(right.shape[1], nodes.categories.shape[1])
+    right[:, :words] = ~nodes.categories[splits, :words]
+    missing_code = counts[feature_index]
+    word = np.arange(len(splits)), missing_code // 32
+    bit = (1 << missing_code % 32).astype(np.uint32)
+    right[word] = np.where(nodes.missing_left[splits], right[word] & ~bit, right[word] | bit)
+    return _Sets(splits, features, counts, feature_index, right)
+
+
+def _set_steps(numbering: _Numbering, lists: _Lists, sets: _Sets) -> tuple[np.ndarray, np.ndarray]:
+    """`Forest.set_steps` and `Forest.sets`."""
+    # A leaf reads the first strip against the last of `_ABOVE`, which is empty. That strip may hold any category.
+    above = np.pad(_ABOVE.ravel(), (0, sets.right.shape[1]))
+    words = np.concatenate([above, sets.right.ravel()])
+    if not len(sets.nodes):
+        return np.empty((0, 3), np.uint32), words
+    steps = np.empty((len(numbering.order), 3), np.uint32)
+    steps[:, tables.LEFT_CHILD] = numbering.left
+    steps[:, tables.WIDE_STRIP] = lists.strip * STRIDE
+    steps[:, tables.FIRST_SET_WORD] = lists.cut * _ABOVE.shape[1]
+    steps[sets.nodes, tables.WIDE_STRIP] = (2 * len(lists.features) + sets.feature_index) * STRIDE
+    steps[sets.nodes, tables.FIRST_SET_WORD] = above.size + np.arange(len(sets.nodes)) * sets.right.shape[1]
+    return steps.take(numbering.order, 0), words
+
+
+def _bit_strips(nodes: Nodes, sets: _Sets, list_strips: int) -> _BitStrips:
+    """Bits are counted through all bit strips. Equal sets of a feature share one."""
+    is_in_top = nodes.depth[sets.nodes] < TOP_LEVELS
+    feature_index = sets.feature_index[is_in_top]
+    right = sets.right[is_in_top]
+    bit = np.zeros(len(right), np.int64)
+    table: list[tuple[int, int]] = []
+    outcomes = [np.empty(0, np.int8)]
+    first_outcome = 0
+    for index in np.unique(feature_index):
+        codes = sets.counts[index] + 1
+        is_own = feature_index == index
+        goes_right = unpack_sets(right[is_own], codes)
+        _, distinct, which = np.unique(goes_right.view(f"V{codes}")[:, 0], return_index=True, return_inverse=True)
+        bit[is_own] = _STRIP_BITS * len(table) + which
+        filled_up = np.pad(goes_right[distinct], ((0, -len(distinct) % _STRIP_BITS), (0, 0)))
+        by_strip = filled_up.reshape(-1, _STRIP_BITS, codes)
+        outcomes.append(np.packbits(by_strip, 1, "little").view(np.int8).ravel())
+        for _ in by_strip:
+            table.append(((list_strips + index) * STRIDE, first_outcome))
+            first_outcome += codes
+    return _BitStrips(np.array(table, np.int64).reshape(-1, 2), np.concatenate(outcomes), sets.nodes[is_in_top], bit)
+
+
+def _subtrees(nodes: Nodes, numbering: _Numbering, lists: _Lists, bits: _BitStrips) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the subtrees' roots in `Nodes`, and `Forest.subtrees`."""
+    strip = lists.strip.copy()
+    mask = np.full(len(strip), -1)
+    cut = lists.cut - BYTE_BIAS
+    strip[bits.nodes] = 2 * len(lists.features) + bits.bit // _STRIP_BITS
+    mask[bits.nodes] = 1 << bits.bit % _STRIP_BITS
+    cut[bits.nodes] = 0
+
+    is_split = nodes.feature >= 0
+    is_root = is_split & (nodes.depth < TOP_LEVELS) & (nodes.depth % top_levels.LEVELS == 0)
+    roots = numbering.order[is_root[numbering.order]]
+    children = np.where(is_split[:, None], nodes.children, np.arange(len(strip))[:, None])
+    levels = [roots[:, None]]
+    for level in range(1, top_levels.LEVELS):
+        levels.append(children[levels[-1]].reshape(-1, 2**level))
+    tested = np.hstack(levels)
+    tests = np.stack([strip[tested] * STRIDE, mask[tested], cut[tested], numbering.left[tested]], -1)
+    fields = tests.reshape(-1, top_levels.TEST_FIELDS * top_levels.TESTS)
+    return roots, np.column_stack([numbering.local[roots], fields]).astype(np.int32, order="C")

@@ -10,7 +10,7 @@ from jaxboost.config import MAX_BINS
 from jaxboost.data.dataset import dataset
 from jaxboost.data.edges import sample
 from jaxboost.data.words import from_words
-from jaxboost.kernels.cpu.histogram.bundles import bundle
+from jaxboost.kernels.cpu.histogram.bundles import ROOM, bundle
 
 
 def binned(X, **options):
@@ -41,7 +41,7 @@ def assert_coded(data, X):
     np.testing.assert_array_equal(by_column.T, expected[:, :features])
     first, size = 0, np.asarray(data.binned.layout.size)
     for group in by_row:
-        column, unit, _ = bundle(size[first:], data.binned.bundled[0])
+        column, unit, _ = bundle(size[first:], data.binned.bundled[0], np.empty(ROOM, np.int64))
         own = slice(first, first := first + len(column))
         np.testing.assert_array_equal(group[:, column] // unit % (size[own] + 1), by_column[own].T)
     assert first == features

@@ -6,6 +6,7 @@ import pathlib
 import re
 
 import jax
+import numpy as np
 import pytest
 
 from jaxboost.kernels.cpu.runtime import ffi
@@ -66,10 +67,17 @@ def test_the_version_query():
         ("ThreadPool_Schedule", ["ctx", "task", "data"]),
     ],
 )
-def test_requests_have_the_fields_that_api_call_fills(name, fields):
+def test_requests_have_the_fields_that_call_xla_fills(name, fields):
     assert [word(f"{name}_Args", field) for field in fields] == [2, 3, 4][: len(fields)]
-    assert ctypes.sizeof(structure(f"XLA_FFI_{name}_Args")) <= 40
+    assert ctypes.sizeof(structure(f"XLA_FFI_{name}_Args")) <= ffi.REQUEST_BYTES
 
 
 def test_constants():
     assert constant("Error_Code_INTERNAL") == ffi.INTERNAL_ERROR
+
+
+def test_a_numpy_array_holds_its_data_and_shape_where_kernels_read_them():
+    array = np.zeros((4, 5, 6))[1:]
+    words = ctypes.cast(id(array), ctypes.POINTER(ctypes.c_size_t))
+    assert words[ffi.NUMPY_ARRAY.data] == array.ctypes.data
+    assert ctypes.cast(words[ffi.NUMPY_ARRAY.dims], ctypes.POINTER(ctypes.c_int64))[:3] == [3, 5, 6]

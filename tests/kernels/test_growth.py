@@ -47,7 +47,7 @@ def bundled(binned):
     edges = np.where(place < layout.size[:, None] - 1, place + 1.0, np.inf)
     X = np.where(binned.by_column.T == 0, np.nan, binned.by_column.T)
     by_row, *_ = code_rows(lambda a, b: X[a:b], rows, edges, layout.size, binned.by_row.dtype, bundled=True)
-    return Binned(by_row[:, :rows], binned.by_column, layout, np.True_)
+    return Binned(by_row[:, :rows], binned.by_column, layout, np.array([True]))
 
 
 def whole_numbers(stats):
@@ -134,7 +134,7 @@ def test_splits_and_sums_match_numpy(backend, rows, features, most, channels, fi
 def test_only_mostly_empty_columns_skip_their_common_code(filled):
     codes = random_table(np.random.default_rng(0), 4096, GROUP, 255, filled).by_row[0]
     common = np.zeros(GROUP, np.uint8)
-    assert sparse.find_common(codes.ravel(), GROUP, common) == (filled < 0.5)
+    assert sparse.find_common(codes, GROUP, common, np.empty(GROUP, np.int8)) == (filled < 0.5)
     if filled < 0.5:
         np.testing.assert_array_equal(common, codes[0])
 

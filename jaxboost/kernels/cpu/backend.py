@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, cast
 
 import jax
 
@@ -11,10 +11,14 @@ from jaxboost.kernels.cpu.histogram import build
 from jaxboost.kernels.cpu.rows import partition, start
 from jaxboost.kernels.cpu.rows.partition import Rows
 from jaxboost.kernels.cpu.runtime import launch
-from jaxboost.kernels.cpu.runtime.launch import Kernel
 from jaxboost.kernels.cpu.splits import search
 from jaxboost.kernels.layout import Binned, Layout
 from jaxboost.kernels.ops import BestSplits, GradientPairs, Scoring, Siblings, Splits
+
+
+class _Empty(NamedTuple):
+    array: jax.Array
+    after: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,20 +37,23 @@ class Cpu:
 
     def empty(self, like: jax.ShapeDtypeStruct, after: jax.Array) -> jax.Array:
         # XLA fills even `jnp.empty` with zeros, which costs more than a deep tree's live nodes do.
-        return Kernel(None).launch((1, 0, 0), like, after)
+        buffers = _Empty(launch.result(like.shape, like.dtype), after)
+        return launch.Kernel().launch(launch.Plan(threads=1, tasks=0, nanoseconds=0), buffers).array
 
     def build_histograms(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
         return build.build_histograms(self.threads, binned, rows, sums, siblings)
 
-    def best_splits(self, layout: Layout, sums: jax.Array, first_slot: Any, count: Any, scoring: Scoring) -> BestSplits:
+    def best_splits(
+        self, layout: Layout, sums: jax.Array, first_slot: jax.Array, count: jax.Array, scoring: Scoring
+    ) -> BestSplits:
         return search.best_splits(self.threads, layout, sums, first_slot, count, scoring)
 
-    def targets_in(self, program: str) -> list[Kernel]:
-        return launch.kernels_in(program)
+    def targets_in(self, program: str) -> list[launch.Target]:
+        return launch.targets_in(program)
 
-    def register(self, targets: Any) -> None:
-        for kernel in targets:
-            kernel.register()
+    def register(self, targets: object) -> None:
+        for target in cast(list[launch.Target], targets):
+            target.register()
 
     def partial_sums(self, values: jax.Array) -> jax.Array:
         return values

@@ -1,235 +1,301 @@
 """`build_histograms` on CPU.
 
-A task sums one leaf's rows over one group of features. When that would leave threads idle, the tiles are cut into
-parts as well, whose tasks add to the same sums in a reduction. One 64-bit add updates h (the low word, never negative,
-so it never borrows) and g (the high word).
+Of two siblings, only the one with fewer rows is summed; the other is their parent less that one. A *piece* of the work
+is one such leaf, in one group of columns and one block of channels. Where pieces are too few to keep all threads busy,
+the tiles of rows are cut into *parts* as well. A task sums one part of one piece, and the last to finish a piece
+writes its cells.
 """
 
-from typing import Any
+import dataclasses
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from llvmlite import ir
 
-from jaxboost.kernels.cpu.histogram import adders, reduction, sparse
-from jaxboost.kernels.cpu.histogram.adders import AHEAD, HALF, STRIDE
-from jaxboost.kernels.cpu.histogram.bundles import bundle, take_digit
-from jaxboost.kernels.cpu.rows.partition import Rows
-from jaxboost.kernels.cpu.rows.simd import EIGHT, run_on
-from jaxboost.kernels.cpu.runtime.compiler import inner
-from jaxboost.kernels.cpu.runtime.emit import WORD
-from jaxboost.kernels.cpu.runtime.ffi import calloc, flat, free, shape, word, words
-from jaxboost.kernels.cpu.runtime.launch import Kernel
-from jaxboost.kernels.cpu.runtime.pool import JOB, NANOSECONDS, SHARED, TASKS, threads_for
+from jaxboost.kernels.cpu.cell_ranges import CellRanges, cell_ranges
+from jaxboost.kernels.cpu.histogram import adders, cells, reduction, sparse
+from jaxboost.kernels.cpu.histogram.adders import ROWS_AHEAD, Run
+from jaxboost.kernels.cpu.histogram.bundles import ROOM, Bundles, bundle, take_highest_digit
+from jaxboost.kernels.cpu.histogram.columns import BYTE_COLUMN_ENTRIES, SKIPPED, Columns, choose_columns
+from jaxboost.kernels.cpu.rows.partition import ADDING, START, STOP, Rows
+from jaxboost.kernels.cpu.runtime.ffi import WORD_BYTES, calloc, free, word
+from jaxboost.kernels.cpu.runtime.language import WORD, Array, Task, array_at, compiled, empty, flat, zeros
+from jaxboost.kernels.cpu.runtime.launch import Kernel, Plan, updated
+from jaxboost.kernels.cpu.runtime.pool import NANOSECONDS, SHARED, TASKS, state_of, useful_threads
 from jaxboost.kernels.layout import GROUP, Binned
 from jaxboost.kernels.ops import Siblings
 
-u64 = np.uint64
-_NEAR = 2**18  # rows whose codes stay in the last-level cache, and their pages in the TLB
-_RUN = 2048  # rows whose codes stay in cache between the two halves of a group
-_COMMON = 1 + GROUP // 4  # words
+_CACHED_ROWS = 2**18  # whose codes stay in the last-level cache, and their pages in the TLB
+_RUN_ROWS = 2048  # whose codes stay in cache between the two halves of a group
+_SCATTERED_GAP = 4  # rows from one of a run to the next, beyond which the processor does not fetch them by itself
+_WIDE_CODES = 2**16
+_ADDS_PER_NANOSECOND = 2
+_TASKS_PER_THREAD = 4  # of the longest task's size, so that threads finish together
+_FEWEST_PART_ROWS = 1024  # fewer cost less to add than their sums do to merge
+_FEW_PIECES = 4  # of one leaf. More read enough of each row that they need not stay close in the table
 
-# The buffers of the call.
-_SUMS, _CODES, _ORDER, _BOUNDS, _STATS, _START, _SIZE, _CELLS, _NUMERIC, _BUNDLED = range(1, 11)
-_COUNT, _LEAVES, _PARENT, _FIRST, _WANTED = range(11, 16)
-
-
-def build_histograms(threads: int, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
-    layout, dtype, result = binned.layout, binned.by_row.dtype, jax.ShapeDtypeStruct(sums.shape, np.int32)
-    bundled = np.False_ if binned.bundled is None else binned.bundled
-    cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells), bundled
-    kernel = Kernel(_sum_part, dtype, _plan, emitted=(_adders, dtype, rows.stats.shape[2]))
-    return kernel.launch((threads, 0, 0), result, sums, binned.by_row, *rows, *cells, *siblings, aliases=(0,))
+# A row of the table of groups that tasks share. The common values of a sparse group come last.
+_FIRST_FEATURE, _END_FEATURE, _IS_SPARSE, _COMMON = range(4)
+_GROUP_WORDS = _COMMON + GROUP * np.dtype(np.uint16).itemsize // WORD_BYTES
 
 
-def _adders(module: Any, dtype: np.dtype, lanes: int) -> list[Any]:
-    """In the order in which the two `add_run` call them."""
-    kinds = ir.IntType(8 * dtype.itemsize), WORD if lanes == 1 else ir.VectorType(WORD, lanes)
-    return [*adders.adders(module, *kinds), sparse.adder(module, *kinds)]
+class _Buffers(NamedTuple):
+    histograms: jax.Array
+    by_row: jax.Array
+    bundled: Array
+    ranges: CellRanges
+    rows: Rows
+    siblings: Siblings
 
 
-@inner
-def _common(job: int, group: int, dtype: Any) -> tuple[Any, Any]:
-    """(1,) whether a group is sparse, and its common codes. They lie first in the shared memory."""
-    own = words(word(job, SHARED) + 8 * _COMMON * group, _COMMON)
-    return own[:1], own[1:].view(dtype)
+@dataclasses.dataclass(frozen=True)
+class _Adders:
+    code_bits: int
+    lanes: int
+    may_be_stored = True
+
+    def llvm(self) -> str:
+        module = ir.Module()
+        code = ir.IntType(self.code_bits)
+        entry = WORD if self.lanes == 1 else ir.VectorType(WORD, self.lanes)
+        adders.emit_adder(module, adders.IN_ORDER, code, entry)
+        adders.emit_adder(module, adders.LISTED, code, entry)
+        sparse.emit_adder(module, code, entry)
+        return str(module)
 
 
-@inner
-def _shared(frame: int, job: int) -> tuple[Any, Any, Any, Any]:
-    """The count of groups in use, each one's first feature, the side to sum of each pair, and the relay's waiting."""
-    pairs, groups = flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)[0]
-    first = word(job, SHARED) + 8 * _COMMON * groups
-    memory = words(first, 2 + groups + pairs * (1 + groups * shape(frame, _STATS)[0]))
-    return memory[:1], memory[1 : 2 + groups], memory[2 + groups : 2 + groups + pairs], memory[2 + groups + pairs :]
+def build_histograms(threads: int, binned: Binned, rows: Rows, histograms: jax.Array, siblings: Siblings) -> jax.Array:
+    bundled = np.zeros(1, bool) if binned.bundled is None else binned.bundled
+    buffers = _Buffers(updated(histograms), binned.by_row, bundled, cell_ranges(binned.layout), rows, siblings)
+    emitted = _Adders(code_bits=8 * binned.by_row.dtype.itemsize, lanes=rows.pairs.shape[2])
+    kernel = Kernel(_sum_part, before=_plan, emitted=emitted)
+    return kernel.launch(Plan(threads, tasks=0, nanoseconds=0), buffers).histograms
 
 
-def _plan(frame: int, job: int, task: int, dtype: Any) -> bool:
-    """Count the tasks, and set up what they share."""
-    record, pairs, (most_groups, table, width) = words(job, JOB), flat(frame, _COUNT, np.int32)[0], shape(frame, _CODES)
-    bounds, leaves = flat(frame, _BOUNDS, np.int32), flat(frame, _LEAVES, np.int32)
-    (tiles, room, _, _), size = shape(frame, _BOUNDS), flat(frame, _SIZE, np.int32)
-    record[SHARED] = calloc(2 + (1 + _COMMON) * most_groups + pairs * (1 + most_groups * shape(frame, _STATS)[0]), 8)
-    if not record[SHARED]:
+class _Shared(NamedTuple):
+    """What `_plan` leaves for the tasks.
+
+    Attributes:
+        groups_in_use: (1,)
+        groups: (groups, `_GROUP_WORDS`)
+        summed_side: (pairs,) which of two siblings has fewer rows.
+        waiting: (pieces,) where the partial sums of each wait.
+    """
+
+    groups_in_use: Array
+    groups: Array
+    summed_side: Array
+    waiting: Array
+
+
+class _Part(NamedTuple):
+    """What one task sums."""
+
+    pair: int
+    side: int
+    group: int
+    block: int
+    first_tile: int
+    end_tile: int
+
+
+@compiled
+def _shared(buffers: _Buffers, task: Task) -> _Shared:
+    """The first call in a job, which is `_plan`'s, allocates it."""
+    groups = len(buffers.by_row)
+    pairs = int(buffers.siblings.count)
+    sides_start = 1 + groups * _GROUP_WORDS
+    waiting_start = sides_start + pairs
+    size = waiting_start + pairs * groups * len(buffers.rows.pairs)
+    state = state_of(task.job)
+    if state[SHARED] == 0:
+        state[SHARED] = calloc(size, WORD_BYTES)
+    if state[SHARED] == 0:
         raise MemoryError
-    (counted, firsts, sides, _), groups, rows, most = _shared(frame, job), 0, 0, 1
-    while firsts[groups] < len(size):
-        column, _, span = bundle(size[firsts[groups] :], flat(frame, _BUNDLED, np.bool_)[0])
-        is_sparse, common = _common(job, groups, dtype)
-        codes = flat(frame, _CODES, dtype)[groups * table * width :][: table * width]
-        is_sparse[0] = width == GROUP and sparse.find_common(codes, len(span), common)
-        firsts[groups + 1], groups = firsts[groups] + len(column), groups + 1
-    counted[0], planes = groups, groups * shape(frame, _STATS)[0]
+    words = array_at(state[SHARED], size, np.int64)
+    table = array_at(state[SHARED] + WORD_BYTES, (groups, _GROUP_WORDS), np.int64)
+    return _Shared(words[:1], table, words[sides_start:waiting_start], words[waiting_start:])
+
+
+@compiled
+def _plan(buffers: _Buffers, task: Task) -> None:
+    """Choose the siblings to sum, and count the tasks."""
+    shared = _shared(buffers, task)
+    _describe_groups(buffers, task, shared)
+    leaves: Array = buffers.siblings.leaves
+    pairs = len(shared.summed_side)
+    all_rows = 0
+    most_rows = 1
     for pair in range(pairs):
-        is_root, left, right = flat(frame, _PARENT, np.int32)[pair] < 0, 0, 0
-        for tile in range(tiles):
-            at, other = 4 * (tile * room + leaves[2 * pair]), 4 * (tile * room + leaves[2 * pair + (not is_root)])
-            left, right = left + bounds[at + 1] - bounds[at], right + bounds[other + 1] - bounds[other]
-        sides[pair] = right < left  # only the sibling with fewer rows is summed
-        rows, most = rows + min(left, right), max(most, min(left, right))
-    record[NANOSECONDS] = rows * planes * width // 2 + pairs * shape(frame, _SUMS)[1] * shape(frame, _SUMS)[3]
-    # Enough parts that the longest task is a small share of a thread's work, while each still has rows to speak of.
-    parts = 1 if threads_for(job) == 1 else -(-4 * threads_for(job) * most // max(1, rows * planes))
-    parts = max(parts, 2 * table // _NEAR if pairs > 1 and planes < 4 else 1)
-    record[TASKS] = pairs * planes * max(1, min(parts, tiles, rows // (1024 * max(pairs, 1))))
-    return True
+        rows = _adding_rows(buffers.rows.ranges, leaves[pair, 0])
+        if buffers.siblings.parent_slot[pair] >= 0:
+            right_rows = _adding_rows(buffers.rows.ranges, leaves[pair, 1])
+            shared.summed_side[pair] = right_rows < rows
+            rows = min(rows, right_rows)
+        all_rows += rows
+        most_rows = max(most_rows, rows)
+
+    _, table_rows, width = buffers.by_row.shape
+    _, channels, _, total_cells = buffers.histograms.shape
+    leaf_pieces = shared.groups_in_use[0] * len(buffers.rows.pairs)
+    state = state_of(task.job)
+    state[NANOSECONDS] = all_rows * leaf_pieces * width // _ADDS_PER_NANOSECOND + pairs * channels * total_cells
+    threads = useful_threads(task.job)
+    parts = 1
+    if threads > 1:
+        parts = -(-_TASKS_PER_THREAD * threads * most_rows // max(1, all_rows * leaf_pieces))
+    if pairs > 1 and leaf_pieces < _FEW_PIECES:  # all leaves then read one stretch of the table before the next
+        parts = max(parts, 2 * table_rows // _CACHED_ROWS)
+    most_parts = min(len(buffers.rows.ranges), all_rows // (_FEWEST_PART_ROWS * max(pairs, 1)))
+    state[TASKS] = pairs * leaf_pieces * max(1, min(parts, most_parts))
 
 
-def _sum_part(frame: int, job: int, task: int, dtype: Any) -> bool:
-    """Tasks that run together read the same rows or their neighbours."""
-    pairs, (blocks, _, lanes, _) = flat(frame, _COUNT, np.int32)[0], shape(frame, _STATS)
-    (groups, firsts, sides, waiting), tiles = _shared(frame, job), shape(frame, _BOUNDS)[0]
-    boxes, is_narrow = pairs * groups[0] * blocks, flat(frame, _CODES, dtype).itemsize == 1
-    parts, part, box = word(job, TASKS) // boxes, task // boxes, task % boxes
-    group, pair, block = box // (blocks * pairs), box // blocks % pairs, box % blocks
-    size, side = flat(frame, _SIZE, np.int32)[firsts[group] : firsts[group + 1]], sides[pair]
-    column, unit, span = bundle(size, flat(frame, _BUNDLED, np.bool_)[0])
-    listed, zero, origin = _columns(flat(frame, _WANTED, np.bool_)[firsts[group] :], column, span, is_narrow)
+@compiled
+def _describe_groups(buffers: _Buffers, task: Task, shared: _Shared) -> None:
+    sizes = buffers.ranges.size
+    room = empty(task, ROOM, np.int64)
+    votes = empty(task, GROUP, np.int8)
+    feature = 0
+    index = 0
+    while feature < len(sizes):
+        bundles = bundle(sizes[feature:], buffers.bundled[0], room)
+        group = shared.groups[index]
+        group[_FIRST_FEATURE] = feature
+        feature += len(bundles.column)
+        group[_END_FEATURE] = feature
+        codes = buffers.by_row[index]
+        if codes.shape[1] == GROUP:
+            common = flat(group[_COMMON:], codes.dtype)
+            group[_IS_SPARSE] = sparse.find_common(codes, len(bundles.values), common, votes)
+        index += 1
+    shared.groups_in_use[0] = index
 
-    # The slack takes a sparse group's total, then a bundle's digits, and keeps any code inside whatever the layout is.
-    room = (zero[-1] + (STRIDE if is_narrow else 2**16)) * lanes
-    (partial, is_new), used = reduction.take(waiting, box, room), 0
-    cells = reduction.sums_of(partial, room)
-    for at in range(len(span)):
-        used += span[at] * lanes
-        for cell in range(u64(span[at] * lanes if is_new and origin[at] >= 0 else 0)):
-            cells[u64(origin[at] * lanes) + cell] = 0
-    for lane in range(lanes if is_new else 0):
-        cells[zero[-1] * lanes + lane] = 0
-    leaf = np.int64(flat(frame, _LEAVES, np.int32)[2 * pair + side])
-    rows_of = leaf, tiles * part // parts, tiles * (part + 1) // parts, group, block
-    _add_rows(frame, job, dtype, rows_of, (listed, zero, origin, used < HALF * STRIDE), cells)
-    partial = reduction.hand_on(waiting, box, partial, (zero[-1] + 1) * lanes, parts)
-    if partial:
-        cells, first = reduction.sums_of(partial, room), flat(frame, _FIRST, np.int32)[0] + 2 * pair
-        is_sparse, common = _common(job, group, dtype)
-        for at in range(len(span) * is_sparse[0]):
-            if origin[at] >= 0:
-                sparse.add_common(cells[origin[at] * lanes :], span[at], cells[zero[-1] * lanes :][:lanes], common[at])
-        for feature in range(len(size) - 1, -1, -1):
-            if origin[column[feature]] >= 0:
-                by_code = cells[origin[column[feature]] * lanes :]
-                if unit[feature] > 1:
-                    take_digit(by_code, unit[feature], size[feature] + 1, lanes, cells[zero[-1] * lanes :])
-                    by_code = cells[zero[-1] * lanes :]
-                _write(frame, by_code, firsts[group] + feature, block, first + side)
+
+@compiled
+def _adding_rows(ranges: Array, leaf: int) -> int:
+    rows = 0
+    for tile in range(len(ranges)):
+        rows += ranges[tile, leaf, ADDING, STOP] - ranges[tile, leaf, ADDING, START]
+    return rows
+
+
+@compiled
+def _sum_part(buffers: _Buffers, task: Task) -> None:
+    """Tasks are numbered so that those that run together read the same rows, or their neighbours."""
+    shared = _shared(buffers, task)
+    blocks, _, lanes, _ = buffers.rows.pairs.shape
+    pairs = len(shared.summed_side)
+    tiles = len(buffers.rows.ranges)
+    pieces = shared.groups_in_use[0] * pairs * blocks
+    parts = word(task.job, TASKS) // pieces
+    part_number = task.number // pieces
+    piece = task.number % pieces
+    pair = piece // blocks % pairs
+    part = _Part(
+        pair=pair,
+        side=shared.summed_side[pair],
+        group=piece // (blocks * pairs),
+        block=piece % blocks,
+        first_tile=tiles * part_number // parts,
+        end_tile=tiles * (part_number + 1) // parts,
+    )
+    group = shared.groups[part.group]
+    sizes = buffers.ranges.size[group[_FIRST_FEATURE] : group[_END_FEATURE]]
+    bundles = bundle(sizes, buffers.bundled[0], empty(task, ROOM, np.int64))
+    code_bytes = buffers.by_row.itemsize
+    columns = choose_columns(task, bundles, buffers.siblings.features[group[_FIRST_FEATURE] :], code_bytes)
+
+    # The spare entries take a sparse group's total, and later a bundle's digits. They also keep the highest code of
+    # the last column inside the memory, whatever the layout says.
+    entries = columns.entries + (BYTE_COLUMN_ENTRIES if code_bytes == 1 else _WIDE_CODES)
+    partial = reduction.take(shared.waiting, piece, entries, lanes)
+    sums = reduction.sums_of(partial, entries, lanes)
+    if reduction.tasks_in(partial)[0] == 0:
+        _clear(sums, bundles, columns)
+    _add_rows(buffers, task, part, group, columns, sums)
+    partial = reduction.hand_in(shared.waiting, piece, partial, columns.entries + 1, lanes, parts)
+    if partial != 0:
+        _write_cells(buffers, part, group, bundles, columns, reduction.sums_of(partial, entries, lanes))
         free(partial)
-        parent = np.int64(flat(frame, _PARENT, np.int32)[pair])
-        if parent >= 0:
-            _subtract(frame, (parent, first + side, first + 1 - side), firsts[group], firsts[group + 1], block)
-    return True
 
 
-@inner
-def _columns(wanted: Any, column: Any, span: Any, is_narrow: bool) -> tuple[Any, Any, Any]:
-    """The columns to sum, or none for all; the first cell of each, and then the end; and that of any column, or -1."""
-    tables = np.zeros(3 * (GROUP + 1), np.int64)
-    listed, zero, origin, count = tables, tables[GROUP + 1 :], tables[2 * (GROUP + 1) :], 0
-    for feature in range(len(column)):
-        if wanted[feature] and not origin[column[feature]]:
-            origin[column[feature]], count = 1, count + 1
-    takes_all, count = 3 * count > 2 * len(span), 0  # going by a list is slower
-    for at in range(len(span)):
-        if takes_all or origin[at]:
-            listed[count], origin[at] = at, zero[count]
-            zero[count + 1] = zero[count] + (STRIDE if is_narrow else span[at])
-            count += 1
-        else:
-            origin[at] = -1
-    return listed[: 0 if takes_all else count], zero[: count + 1], origin
+@compiled
+def _clear(sums: Array, bundles: Bundles, columns: Columns) -> None:
+    """Zero the entries that will be read: those of the columns' values, and the first spare one."""
+    for at in range(len(columns.listed)):
+        by_value = flat(sums[columns.first_entry[at] :][: bundles.values[columns.listed[at]]], np.int64)
+        for index in range(len(by_value)):
+            by_value[index] = 0
+    for lane in range(sums.shape[1]):
+        sums[columns.entries, lane] = 0
 
 
-@inner
-def _add_rows(frame: int, job: int, dtype: Any, rows_of: Any, columns: Any, cells: Any) -> None:
-    """Add the rows of a leaf, in a range of tiles, to a group's and a block's (cells × lanes) sums of single values."""
-    (leaf, tile, last_tile, group, block), (_, rows, width) = rows_of, shape(frame, _CODES)
-    order, bounds = flat(frame, _ORDER, np.uint32), flat(frame, _BOUNDS, np.int32)
-    codes, lanes = flat(frame, _CODES, dtype)[group * rows * width :], shape(frame, _STATS)[2]
-    run, request = np.zeros(_RUN + AHEAD, np.uint32), np.empty(adders.REQUEST + _RUN, np.int64)
-    request[adders.STATS] = flat(frame, _STATS, np.int64)[block * rows * lanes :].ctypes.data
-    request[adders.WIDTH], request[adders.RUN] = width, run.ctypes.data
-    (is_sparse, common), at, end, count = _common(job, group, dtype), 0, 0, 0
+@compiled
+def _add_rows(buffers: _Buffers, task: Task, part: _Part, group: Array, columns: Columns, sums: Array) -> None:
+    """A leaf may have few rows in each tile, so they are queued, and added in long runs."""
+    leaf = buffers.siblings.leaves[part.pair, part.side]
+    order: Array = buffers.rows.order
+    ranges: Array = buffers.rows.ranges
+    codes: Array = buffers.by_row[part.group]
+    queue = zeros(task, _RUN_ROWS + ROWS_AHEAD, np.uint32)
+    items = empty(task, _RUN_ROWS, np.int64)
+    queued = 0
+    unread = order[:0]
+    tile = part.first_tile
     while True:
-        while count < len(run) and (at < end or tile < last_tile):
-            if at == end:
-                span = 4 * (tile * shape(frame, _BOUNDS)[1] + leaf)
-                at, end, tile = int(bounds[span]), int(bounds[span + 1]), tile + 1
-            taken = min(end - at, len(run) - count)
-            for k in range(u64(taken)):
-                run[u64(count) + k] = order[u64(at) + k]
-            at, count = at + taken, count + taken
-        request[adders.ROWS] = ready = min(count, _RUN)
-        is_scattered = rows > _NEAR and ready > 0 and run[ready - 1] - run[0] > 4 * ready
-        if not is_sparse[0]:
-            adders.add_run(job, request, codes, columns, cells, lanes, is_scattered)
-        elif ready:
-            sparse.add_run(job, request, codes, columns, cells, lanes, common)
-        count -= ready
-        if not count:
+        while queued < len(queue) and (len(unread) > 0 or tile < part.end_tile):
+            if len(unread) == 0:
+                unread = order[ranges[tile, leaf, ADDING, START] : ranges[tile, leaf, ADDING, STOP]]
+                tile += 1
+            taken = min(len(unread), len(queue) - queued)
+            for at in range(taken):
+                queue[queued + at] = unread[at]
+            unread = unread[taken:]
+            queued += taken
+        if queued == 0:
             return
-        for k in range(count):
-            run[k] = run[_RUN + k]
+        count = min(queued, _RUN_ROWS)
+        run = Run(queue[:count], codes, buffers.rows.pairs[part.block])
+        if group[_IS_SPARSE]:
+            sparse.add_run(task, run, columns, sums, group[_COMMON:], items)
+        else:
+            is_scattered = len(codes) > _CACHED_ROWS and queue[count - 1] - queue[0] > _SCATTERED_GAP * count
+            adders.add_run(task, run, columns, sums, is_scattered)
+        queued -= count
+        for at in range(queued):
+            queue[at] = queue[_RUN_ROWS + at]
 
 
-@inner
-def _slot(frame: int, slot: int) -> Any:
-    length = shape(frame, _SUMS)[1] * 2 * shape(frame, _SUMS)[3]
-    return flat(frame, _SUMS, np.int32)[slot * length : (slot + 1) * length]
+@compiled
+def _write_cells(buffers: _Buffers, part: _Part, group: Array, bundles: Bundles, columns: Columns, sums: Array) -> None:
+    """From the sums of a whole piece, write its cells for both siblings."""
+    spare = sums[columns.entries :]
+    if group[_IS_SPARSE]:
+        common = flat(group[_COMMON:], buffers.by_row.dtype)
+        for at in range(len(columns.listed)):
+            column = columns.listed[at]
+            sparse.add_common(sums[columns.first_entry[at] :][: bundles.values[column]], spare[0], common[column])
 
+    histograms: Array = buffers.histograms
+    lanes = sums.shape[1]
+    first_channel = part.block * lanes
+    end_channel = min(histograms.shape[1], first_channel + lanes)
+    left_slot = buffers.siblings.first_slot + 2 * part.pair
+    child = histograms[left_slot + part.side][first_channel:end_channel]
+    for index in range(len(bundles.column) - 1, -1, -1):  # a column's highest digit is its last feature
+        feature = group[_FIRST_FEATURE] + index
+        first_entry = columns.first_entry_of[bundles.column[index]]
+        if first_entry == SKIPPED:
+            continue
+        by_code = sums[first_entry:]
+        if bundles.unit[index] > 1:
+            take_highest_digit(by_code, bundles.unit[index], spare[: buffers.ranges.size[feature] + 1])
+            by_code = spare
+        cells.write_feature(buffers.ranges, feature, by_code, child)
 
-@inner
-def _write(frame: int, by_code: Any, feature: int, block: int, slot: int) -> None:
-    """Turn one feature's sums of single codes into its part of a slot, as the layout has it."""
-    start, bins = flat(frame, _START, np.int32)[feature], u64(flat(frame, _SIZE, np.int32)[feature])
-    (_, channels, _, total), lanes, out = shape(frame, _SUMS), shape(frame, _STATS)[2], _slot(frame, slot)
-    is_numeric = start < flat(frame, _NUMERIC, np.int32)[0]
-    for channel in range(block * lanes, min(channels, (block + 1) * lanes)):
-        source, h = u64(channel - block * lanes), u64(2 * channel * total + start)
-        g, running, missing = h + u64(total), 0, by_code[source]
-        for t in range(u64(0) if is_numeric else bins + u64(1)):
-            out[h + t], out[g + t] = by_code[source + t * u64(lanes)], by_code[source + t * u64(lanes)] >> 32
-        whole = bins - bins % EIGHT if is_numeric and lanes == 1 else u64(0)
-        for t in range(u64(0), whole, EIGHT):
-            running = run_on(by_code, out, t + u64(1), h + t, g + t, running)
-        for t in range(whole, bins if is_numeric else u64(0)):
-            running += by_code[source + (t + u64(1)) * u64(lanes)]
-            out[h + t], out[g + t] = running, running >> 32
-        if is_numeric and flat(frame, _CELLS, np.int32)[feature] > bins:
-            for line, more in (h, np.int32(missing)), (g, np.int32(missing >> 32)):
-                for t in range(bins):
-                    out[line + bins + t] = out[line + t] + more
-
-
-@inner
-def _subtract(frame: int, slots: Any, feature: int, last: int, block: int) -> None:
-    """The third slot becomes the first less the second, in a range of features."""
-    parent, built, sibling = _slot(frame, slots[0]), _slot(frame, slots[1]), _slot(frame, slots[2])
-    start, length = flat(frame, _START, np.int32), flat(frame, _CELLS, np.int32)
-    (_, channels, _, total), lanes = shape(frame, _SUMS), shape(frame, _STATS)[2]
-    while feature < last:
-        low, high = start[feature], start[feature]
-        while feature < last and start[feature] == high:
-            high, feature = high + length[feature], feature + 1
-        for line in range(2 * block * lanes, 2 * min(channels, (block + 1) * lanes)):
-            for t in range(u64(line * total + low), u64(line * total + high)):
-                sibling[t] = parent[t] - built[t]
+    parent_slot = buffers.siblings.parent_slot[part.pair]
+    if parent_slot >= 0:
+        parent = histograms[parent_slot][first_channel:end_channel]
+        sibling = histograms[left_slot + 1 - part.side][first_channel:end_channel]
+        cells.subtract(buffers.ranges, group[_FIRST_FEATURE], group[_END_FEATURE], parent, child, sibling)

@@ -4,49 +4,73 @@ The column holds a number whose digits are the features' codes, each in the base
 A group of columns then takes more features than it has columns, and the last groups may stay empty.
 """
 
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.language import Array, compiled
 from jaxboost.kernels.layout import GROUP
 
-u64 = np.uint64
-_MOST = 256
+_BYTE_VALUES = 256
+_MOST_FEATURES = 8 * GROUP  # a feature has two codes or more, so it takes a bit at least
+ROOM = (3, _MOST_FEATURES)  # the shape of the int64 array that `bundle` keeps its results in
 
 
-@inner
-def bundle(size: Any, shares: bool) -> tuple[Any, Any, Any]:
-    """Fill one group of columns with as many of these features as fit, which is `GROUP` at least.
+class Bundles(NamedTuple):
+    """The features of one group of columns.
 
-    Returns the column of each and the unit of its digit, and each column's count of values. If columns may be shared,
-    a feature joins the first that has room, as its highest digit.
+    Attributes:
+        column: (features,) the column of each.
+        unit: (features,) what its code is multiplied by there.
+        values: (columns,) how many values each column can hold.
     """
-    most = min(len(size), 8 * GROUP)
-    tables, taken, used, first_open = np.zeros(3 * most, np.int64), 0, 0, 0
-    column, unit, span = tables, tables[most:], tables[2 * most :]
-    for feature in range(most):
-        at, span[used] = first_open if shares and 2 * size[feature] < _MOST else used, 1
-        while at < used and span[at] * (size[feature] + 1) > _MOST:
+
+    column: Array
+    unit: Array
+    values: Array
+
+
+@compiled
+def bundle(size: Array, may_share: bool, room: Array) -> Bundles:
+    """Fill one group of columns with as many features of these sizes as fit, which is `GROUP` at least.
+
+    If columns may be shared, a feature joins the first that has room, as its highest digit.
+    """
+    column = room[0]
+    unit = room[1]
+    values = room[2]
+    features = 0
+    columns = 0
+    first_open = 0  # the columns before it have no room for another digit
+    while features < min(len(size), _MOST_FEATURES):
+        codes = size[features] + 1
+        at = first_open if may_share and 2 * codes <= _BYTE_VALUES else columns
+        while at < columns and values[at] * codes > _BYTE_VALUES:
             at += 1
         if at == GROUP:
             break
-        column[feature], unit[feature], used, taken = at, span[at], max(used, at + 1), feature + 1
-        span[at] *= size[feature] + 1
-        while first_open < used and 2 * span[first_open] > _MOST:
+        if at == columns:
+            values[at] = 1
+            columns += 1
+        column[features] = at
+        unit[features] = values[at]
+        values[at] *= codes
+        features += 1
+        while first_open < columns and 2 * values[first_open] > _BYTE_VALUES:
             first_open += 1
-    return column[:taken], unit[:taken], span[:used]
+    return Bundles(column[:features], unit[:features], values[:columns])
 
 
-@inner
-def take_digit(cells: Any, unit: int, codes: int, lanes: int, by_code: Any) -> None:
-    """From a column's (values × lanes) sums, those of its highest digit. The lower digits' sums are left in front."""
-    block = u64(unit * lanes)
-    for code in range(u64(codes)):
-        for lane in range(u64(lanes)):
+@compiled
+def take_highest_digit(by_value: Array, unit: int, by_code: Array) -> None:
+    """From a column's (values, lanes) sums, write the (codes, lanes) sums of its highest digit.
+
+    The first `unit` entries of `by_value` become the sums of the lower digits.
+    """
+    for lane in range(by_value.shape[1]):
+        for code in range(len(by_code)):
             total = 0
-            for at in range(code * block + lane, (code + u64(1)) * block, u64(lanes)):
-                total += cells[at]
-            by_code[code * u64(lanes) + lane] = total
-        for at in range(block if code else u64(0)):
-            cells[at] += cells[code * block + at]
+            for lower in range(unit):
+                total += by_value[code * unit + lower, lane]
+            by_code[code, lane] = total
+        for code in range(1, len(by_code)):
+            for lower in range(unit):
+                by_value[lower, lane] += by_value[code * unit + lower, lane]

@@ -1,47 +1,51 @@
-"""Sums that several tasks add to without a lock, and without a copy for each task.
+"""The reduction of partial sums that several tasks make, without a lock and without a copy for each task.
 
-A *partial* is the address of int64 sums, after a count of the tasks that have added to them. It waits in a mailbox
-between tasks. One that finds the box empty starts another partial, and two are merged when they meet.
+A *partial* is the address of a count of the tasks that have added to it, and then of int64 sums. Between tasks it waits
+in a word that they share. A task that finds none waiting starts another, and two are merged when they meet.
 """
-
-from typing import Any
 
 import numpy as np
 
-from jaxboost.kernels.cpu.runtime.compiler import inner
-from jaxboost.kernels.cpu.runtime.ffi import atomic_exchange, free, malloc, words
+from jaxboost.kernels.cpu.runtime.ffi import WORD_BYTES, atomic_exchange, free, malloc
+from jaxboost.kernels.cpu.runtime.language import CACHE_LINE, Array, array_at, compiled, flat
 
 
-@inner
-def sums_of(partial: int, size: int) -> Any:
-    return words((partial + 8 + 63) & -64, size)
+@compiled
+def sums_of(partial: int, entries: int, lanes: int) -> Array:
+    return array_at((partial + CACHE_LINE) & -CACHE_LINE, (entries, lanes), np.int64)
 
 
-@inner
-def take(boxes: Any, box: int, room: int) -> tuple[int, bool]:
-    """A partial with room for so many sums, and whether it is new, so that they hold anything."""
-    partial = atomic_exchange(boxes, box, 0)
-    if partial:
-        return partial, False
-    partial = malloc(8 * room + 72)
-    if not partial:
-        raise MemoryError
-    words(partial, 1)[0] = 0
-    return partial, True
+@compiled
+def tasks_in(partial: int) -> Array:
+    """(1,) how many tasks have added to it. With none, its sums may hold anything."""
+    return array_at(partial, 1, np.int64)
 
 
-@inner
-def hand_on(boxes: Any, box: int, partial: int, size: int, tasks: int) -> int:
-    """Count a task as done. The last of all gets the whole partial, which it must free; the others get 0."""
-    words(partial, 1)[0] += 1
-    while partial and words(partial, 1)[0] < tasks:
-        other = atomic_exchange(boxes, box, 0)
-        if other:
-            words(partial, 1)[0] += words(other, 1)[0]
-            own, more = sums_of(partial, size), sums_of(other, size)
-            for at in range(np.uint64(size)):
-                own[at] += more[at]
-            free(other)
-        else:
-            partial = atomic_exchange(boxes, box, partial)
+@compiled
+def take(waiting: Array, index: int, entries: int, lanes: int) -> int:
+    """The partial that waits at this index, or a new one with room for (entries, lanes) sums."""
+    partial = atomic_exchange(waiting, index, 0)
+    if partial == 0:
+        partial = malloc(CACHE_LINE + entries * lanes * WORD_BYTES)
+        if partial == 0:
+            raise MemoryError
+        tasks_in(partial)[0] = 0
+    return partial
+
+
+@compiled
+def hand_in(waiting: Array, index: int, partial: int, entries: int, lanes: int, tasks: int) -> int:
+    """Count one of so many tasks as done. The last gets the sums of all, as a partial to free; the others get 0."""
+    tasks_in(partial)[0] += 1
+    while partial != 0 and tasks_in(partial)[0] < tasks:
+        other = atomic_exchange(waiting, index, 0)
+        if other == 0:
+            partial = atomic_exchange(waiting, index, partial)  # not 0 if another arrived in between
+            continue
+        tasks_in(partial)[0] += tasks_in(other)[0]
+        sums = flat(sums_of(partial, entries, lanes), np.int64)
+        other_sums = flat(sums_of(other, entries, lanes), np.int64)
+        for at in range(len(sums)):
+            sums[at] += other_sums[at]
+        free(other)
     return partial

@@ -12,12 +12,13 @@ meets a feature again replaces the factor and the credit of the earlier edge.
 Every row visits every node, so the innermost loops run over rows, without branches, and compile to SIMD.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxboost.config import MAX_DEPTH
-from jaxboost.kernels.cpu.runtime.compiler import inner, kernel
+from jaxboost.kernels.cpu.runtime.host import HostKernel
+from jaxboost.kernels.cpu.runtime.language import Array, Task, compiled, empty
 
 BLOCK = 256  # rows that walk a tree together; their stacks stay in the processor's cache
 
@@ -46,16 +47,36 @@ class Forest(NamedTuple):
     value: np.ndarray
 
 
-class _Path(NamedTuple):
-    """The stacks of a walk. Entry d describes the node at depth d, and the edge into it."""
+class _Buffers(NamedTuple):
+    x: np.ndarray
+    forest: Forest
+    roots: np.ndarray
+    points: np.ndarray
+    weights: np.ndarray
+    depths: int
+    out: np.ndarray
 
-    node: np.ndarray
-    earlier: np.ndarray  # the depth of the last edge above on the same feature; the root's entry stands for none
-    z: np.ndarray
-    o: np.ndarray  # (depths, rows)
-    left: np.ndarray  # (depths, rows), 1 where the node sends the row left
-    product: np.ndarray  # (depths, points, rows) Π f_j so far
-    below: np.ndarray  # (depths, points, rows) Σ v·Π f_j over the finished leaves below
+
+class _Path(NamedTuple):
+    """The stacks of a walk. Entry d describes the node at depth d, and the edge into it.
+
+    Attributes:
+        node: (depths,)
+        earlier: (depths,) the depth of the last edge above on the same feature. The root's entry stands for none.
+        z: (depths,)
+        o: (depths, rows)
+        left: (depths, rows) 1 where the node sends the row left.
+        product: (depths, points, rows) Π f_j so far.
+        below: (depths, points, rows) Σ v·Π f_j over the finished leaves below.
+    """
+
+    node: Array
+    earlier: Array
+    z: Array
+    o: Array
+    left: Array
+    product: Array
+    below: Array
 
 
 def quadrature(features_on_a_path: int) -> tuple[np.ndarray, np.ndarray]:
@@ -64,91 +85,133 @@ def quadrature(features_on_a_path: int) -> tuple[np.ndarray, np.ndarray]:
     return (points + 1) / 2, weights / 2
 
 
-@kernel
-def add_contributions(x: Any, forest: Forest, roots: Any, points: Any, weights: Any, out: Any) -> None:
+def add_contributions(
+    x: np.ndarray, forest: Forest, roots: np.ndarray, points: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
     """Add the SHAP values of the trees at `roots` for one block: x and out are (features, rows)."""
-    depths, rows = MAX_DEPTH + 1, x.shape[1]
-    path = _Path(
-        np.empty(depths, np.int64),
-        np.empty(depths, np.int64),
-        np.empty(depths),
-        np.empty((depths, rows)),
-        np.empty((depths, rows)),
-        np.empty((depths, len(points), rows)),
-        np.empty((depths, len(points), rows)),
-    )
-    next_side = np.empty(depths, np.int64)
-    path.z[0] = 1.0
-    for row in range(rows):
-        path.o[0, row] = 1.0
-        for point in range(len(points)):
-            path.product[0, point, row] = 1.0
-    for root in roots:
-        depth, path.node[0], next_side[0] = 0, root, 0
+    forest = Forest(*map(np.ascontiguousarray, forest))
+    _walk_trees(_Buffers(x, forest, roots, points, weights, MAX_DEPTH + 1, out))
+
+
+@HostKernel
+def _walk_trees(buffers: _Buffers, task: Task) -> None:
+    forest = buffers.forest
+    path = _new_path(task, buffers.depths, len(buffers.points), buffers.x.shape[1])
+    next_side = empty(task, buffers.depths, np.int64)
+    for tree in range(len(buffers.roots)):
+        depth = 0
+        path.node[0] = buffers.roots[tree]
+        next_side[0] = 0
         while True:
-            node, side = path.node[depth], next_side[depth]
+            node = path.node[depth]
+            side = next_side[depth]
             if forest.feature[node] >= 0 and side < 2:
                 if side == 0:
-                    _route(x, forest, node, path.left, depth)
+                    _route(forest, node, buffers.x[forest.feature[node]], path.left[depth])
                 next_side[depth] += 1
                 depth += 1
                 next_side[depth] = 0
-                _descend(forest, path, depth, side, points)
+                _descend(buffers, path, depth, side)
             elif depth > 0:
-                _ascend(forest, path, depth, next_side[depth - 1] == 1, points, weights, out)
+                _ascend(buffers, path, depth, next_side[depth - 1] == 1)
                 depth -= 1
             else:
                 break
 
 
-@inner
-def _route(x: Any, forest: Forest, node: int, left: Any, depth: int) -> None:
-    feature, threshold, missing = forest.feature[node], forest.threshold[node], 1.0 * forest.missing_left[node]
+@compiled
+def _new_path(task: Task, depths: int, points: int, rows: int) -> _Path:
+    path = _Path(
+        node=empty(task, depths, np.int64),
+        earlier=empty(task, depths, np.int64),
+        z=empty(task, depths, np.float64),
+        o=empty(task, (depths, rows), np.float64),
+        left=empty(task, (depths, rows), np.float64),
+        product=empty(task, (depths, points, rows), np.float64),
+        below=empty(task, (depths, points, rows), np.float64),
+    )
+    path.z[0] = 1.0
+    for row in range(rows):
+        path.o[0, row] = 1.0
+        for point in range(points):
+            path.product[0, point, row] = 1.0
+    return path
+
+
+@compiled
+def _route(forest: Forest, node: int, values: Array, left: Array) -> None:
+    """Write 1 for each of a feature's values that the node sends left, and 0 for the others."""
+    if_missing = 1.0 if forest.missing_left[node] else 0.0
     if forest.categorical[node]:
-        for row in range(x.shape[1]):
-            left[depth, row] = missing
-            if x[feature, row] >= 0:
-                code = int(x[feature, row])
-                left[depth, row] = (forest.categories[node, code >> 5] >> (code & 31)) & 1
+        left_set = forest.categories[node]
+        for row in range(len(values)):
+            left[row] = if_missing
+            if values[row] >= 0:
+                category = np.int64(values[row])
+                left[row] = (left_set[category >> 5] >> (category & 31)) & 1
     else:
-        for row in range(x.shape[1]):
-            value = x[feature, row]
-            left[depth, row] = missing if np.isnan(value) else 1.0 if value <= threshold else 0.0
+        threshold = forest.threshold[node]
+        for row in range(len(values)):
+            value = values[row]
+            if_present = 1.0 if value <= threshold else 0.0
+            left[row] = if_present if value == value else if_missing
 
 
-@inner
-def _descend(forest: Forest, path: _Path, depth: int, side: int, points: Any) -> None:
+@compiled
+def _descend(buffers: _Buffers, path: _Path, depth: int, side: int) -> None:
     """Step to a child, and multiply the product by its edge's f over the earlier edge's."""
-    o, product, parent = path.o, path.product, path.node[depth - 1]
-    node, earlier = forest.children[parent, side], depth - 1
+    forest = buffers.forest
+    parent = path.node[depth - 1]
+    node = forest.children[parent, side]
+    earlier = depth - 1
     while earlier > 0 and forest.feature[path.node[earlier - 1]] != forest.feature[parent]:
         earlier -= 1
-    share, z_earlier = forest.share[node], path.z[earlier]
+    share = forest.share[node]
+    z_earlier = path.z[earlier]
     z = z_earlier * share
-    path.node[depth], path.earlier[depth], path.z[depth] = node, earlier, z
-    for row in range(o.shape[1]):
-        o[depth, row] = o[earlier, row] * abs(path.left[depth - 1, row] - side)
-    for point in range(len(points)):
-        t = points[point]
+    path.node[depth] = node
+    path.earlier[depth] = earlier
+    path.z[depth] = z
+
+    o = path.o[depth]
+    o_earlier = path.o[earlier]
+    left = path.left[depth - 1]
+    for row in range(len(o)):
+        o[row] = o_earlier[row] * abs(left[row] - side)
+    for point in range(len(buffers.points)):
+        t = buffers.points[point]
         scale = 1 / (z_earlier * (1 - t) + t)
-        if_passes, if_fails = (z * (1 - t) + t) * scale, z * (1 - t) * scale
-        for row in range(o.shape[1]):
-            factor = if_fails if o[earlier, row] else share
-            product[depth, point, row] = product[depth - 1, point, row] * (if_passes if o[depth, row] else factor)
+        if_passes = (z * (1 - t) + t) * scale
+        if_fails = z * (1 - t) * scale
+        product = path.product[depth, point]
+        parent_product = path.product[depth - 1, point]
+        for row in range(len(o)):
+            factor = if_fails if o_earlier[row] else share
+            product[row] = parent_product[row] * (if_passes if o[row] else factor)
 
 
-@inner
-def _ascend(forest: Forest, path: _Path, depth: int, is_first: bool, points: Any, weights: Any, out: Any) -> None:
+@compiled
+def _ascend(buffers: _Buffers, path: _Path, depth: int, is_first_child: bool) -> None:
     """Credit the edge into a finished node, and hand the node's sum to its parent."""
-    o, below, node, earlier = path.o, path.below, path.node[depth], path.earlier[depth]
-    feature, z, z_earlier = forest.feature[path.node[depth - 1]], path.z[depth], path.z[earlier]
-    sums, value = (path.product, forest.value[node]) if forest.feature[node] < 0 else (below, 1.0)
-    for point in range(len(points)):
-        t, weight = points[point], weights[point]
+    forest = buffers.forest
+    node = path.node[depth]
+    is_leaf = forest.feature[node] < 0
+    value = forest.value[node] if is_leaf else 1.0
+    z = path.z[depth]
+    o = path.o[depth]
+    z_earlier = path.z[path.earlier[depth]]
+    o_earlier = path.o[path.earlier[depth]]
+    out = buffers.out[forest.feature[path.node[depth - 1]]]
+    for point in range(len(buffers.points)):
+        t = buffers.points[point]
+        weight = buffers.weights[point]
         credited = (1 - z_earlier) / (z_earlier * (1 - t) + t)
-        if_passes, if_fails = weight * ((1 - z) / (z * (1 - t) + t) - credited), weight * (-1 / (1 - t) - credited)
-        for row in range(o.shape[1]):
-            total = value * sums[depth, point, row]
-            credit = if_fails * o[earlier, row]
-            out[feature, row] += total * (if_passes if o[depth, row] else credit)
-            below[depth - 1, point, row] = total if is_first else total + below[depth - 1, point, row]
+        if_passes = weight * ((1 - z) / (z * (1 - t) + t) - credited)
+        if_fails = weight * (-1 / (1 - t) - credited)
+        sums = path.product[depth, point] if is_leaf else path.below[depth, point]
+        parent_sums = path.below[depth - 1, point]
+        for row in range(len(o)):
+            total = value * sums[row]
+            credit = if_fails * o_earlier[row]
+            out[row] += total * (if_passes if o[row] else credit)
+            parent_sums[row] = total if is_first_child else total + parent_sums[row]

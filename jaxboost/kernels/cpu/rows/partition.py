@@ -1,98 +1,130 @@
 """Which rows are in which leaf, kept as index lists so that a split reads only its own rows.
 
-Rows are cut into tiles, and each tile keeps its part of `order` grouped by leaf, so tiles split in parallel and stay
-in cache. `bounds[tile, leaf]` holds two ranges of `order`: rows that add to sums, and rows whose h and g are all 0
-(padding, and rows left out of a sample), which follow the splits but are never summed.
+Rows are cut into *tiles*. Each tile keeps its part of one list of all rows grouped by leaf, so tiles split in parallel
+and stay in cache. A leaf has two ranges of that list in each tile: the rows that add to histograms, and the *idle* ones
+whose h and g are all 0 (padding, and rows left out of a sample), which follow the splits but are never summed.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxboost.kernels.cpu.rows.simd import EIGHT, HAS_SIMD_PARTITION, in_range, partition_vector
-from jaxboost.kernels.cpu.runtime.compiler import inner
-from jaxboost.kernels.cpu.runtime.emit import prefetch
-from jaxboost.kernels.cpu.runtime.ffi import flat, shape
-from jaxboost.kernels.cpu.runtime.launch import Kernel
+from jaxboost.kernels.cpu.runtime.language import Array, Task, compiled, empty
+from jaxboost.kernels.cpu.runtime.launch import Kernel, Plan, result, updated
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import Splits
 
-u64 = np.uint64
-LANES = 4  # channels that one vector add updates
+ADDING, IDLE = range(2)  # a leaf's two ranges
+START, STOP = range(2)  # the two ends of one
 
 
 class Rows(NamedTuple):
-    """`order` is (rows,), `bounds` is (tiles, leaves, 2, 2) and `stats` is (blocks of lanes, rows, lanes, 2)."""
+    """The rows of a growing tree.
+
+    Attributes:
+        order: (rows,) uint32, the list of all rows. Each range of it ascends.
+        ranges: (tiles, leaves, 2, 2) int32, where each leaf's adding and idle rows start and stop in `order`.
+        pairs: (blocks, rows, lanes, 2) int32, h and g in fixed point. A *block* is the channels that one vector add
+            updates, one in each lane.
+    """
 
     order: jax.Array
-    bounds: jax.Array
-    stats: jax.Array
+    ranges: jax.Array
+    pairs: jax.Array
+
+
+class _Split(NamedTuple):
+    order: jax.Array
+    ranges: jax.Array
+    by_column: jax.Array
+    splits: Splits
 
 
 def split(threads: int, binned: Binned, rows: Rows, splits: Splits) -> Rows:
-    results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in rows[:2]]
-    kernel, plan = Kernel(_split_tile, binned.by_column.dtype), (threads, len(rows.bounds), len(rows.order))
-    order, bounds = kernel.launch(plan, results, *rows[:2], binned.by_column, *splits, aliases=(0, 1))
-    return Rows(order, bounds, rows.stats)
+    plan = Plan(threads, tasks=len(rows.ranges), nanoseconds=len(rows.order))
+    buffers = _Split(updated(rows.order), updated(rows.ranges), binned.by_column, splits)
+    buffers = Kernel(_split_tile).launch(plan, buffers)
+    return Rows(buffers.order, buffers.ranges, rows.pairs)
 
 
-@inner
-def _divide(
-    order: Any, low: int, high: int, codes: Any, last_left: int, missing_left: bool, members: Any, right: Any
-) -> Any:
-    """Move the left rows of `order[low:high]` first, keeping each side ascending. Returns where they end."""
-    middle = u64(low)
-    if last_left >= 0:
-        # Code 0 wraps round to the top when 1 is subtracted.
-        shift, whole = u64(not missing_left), u64(low)
-        if HAS_SIMD_PARTITION and last_left > 0:
-            whole = u64(high) - u64(high - low) % EIGHT
-            for at in range(u64(low), whole, EIGHT):
-                prefetch(order, at + u64(512))
-                prefetch(codes, u64(order[min(at + u64(128), whole - u64(1))]))
-                middle += partition_vector(order, right, at, middle, in_range(codes, order, at, shift, last_left))
-        for at in range(whole, u64(high)):
-            row = order[at]
-            order[middle], right[at - middle] = row, row
-            middle += u64(u64(codes[row]) - shift < u64(last_left + 1) - shift)
-    else:
-        for at in range(u64(low), u64(high)):
-            row = order[at]
-            order[middle], right[at - middle] = row, row
-            category = u64(codes[row]) - u64(1)
-            bit = members[min(category >> u64(5), u64(len(members) - 1))] >> (category & u64(31)) & u64(1)
-            middle += u64(bit) if codes[row] else u64(missing_left)
-    for at in range(middle, u64(high)):
-        order[at] = right[at - middle]
-    return middle
+@compiled
+def _split_tile(buffers: _Split, task: Task) -> None:
+    splits = buffers.splits
+    last_left: Array = splits.last_left
+    missing_left: Array = splits.missing_left
+    order: Array = buffers.order
+    ranges: Array = buffers.ranges[task.number]
+    right_rows = empty(task, len(order) // len(buffers.ranges) + 1, np.uint32)
+    for index in range(splits.count):
+        codes = buffers.by_column[splits.feature[index]]
+        left = ranges[splits.leaves[index, 0]]
+        right = ranges[splits.leaves[index, 1]]
+        for kind in range(len(left)):
+            rows = order[left[kind, START] : left[kind, STOP]]
+            if last_left[index] >= 0:
+                left_count = _partition_by_threshold(rows, right_rows, codes, last_left[index], missing_left[index])
+            else:
+                left_count = _partition_by_set(rows, right_rows, codes, splits.categories[index], missing_left[index])
+            for at in range(len(rows) - left_count):
+                rows[left_count + at] = right_rows[at]
+            right[kind, STOP] = left[kind, STOP]
+            right[kind, START] = left[kind, START] + left_count
+            left[kind, STOP] = right[kind, START]
 
 
-def _split_tile(frame: int, job: int, tile: int, dtype: Any) -> bool:
-    order, bounds, leaves = flat(frame, 1, np.uint32), flat(frame, 2, np.uint32), flat(frame, 5, np.int32)
-    feature, last_left, missing_left = flat(frame, 6, np.int32), flat(frame, 7, np.int32), flat(frame, 8, np.bool_)
-    categories, set_words, rows = flat(frame, 9, np.uint32), shape(frame, 9)[1], len(order)
-    right = np.empty(rows // shape(frame, 2)[0] + 1, np.uint32)
-    first, by_column = tile * shape(frame, 2)[1], flat(frame, 3, dtype)
-    for j in range(flat(frame, 4, np.int32)[0]):
-        members = categories[j * set_words : (j + 1) * set_words]
-        codes = by_column[feature[j] * rows : (feature[j] + 1) * rows]
-        for kind in range(2):
-            old, new = 4 * (first + leaves[2 * j]) + 2 * kind, 4 * (first + leaves[2 * j + 1]) + 2 * kind
-            middle = _divide(order, bounds[old], bounds[old + 1], codes, last_left[j], missing_left[j], members, right)
-            bounds[new], bounds[new + 1], bounds[old + 1] = middle, bounds[old + 1], middle
-    return True
+@compiled
+def _partition_by_threshold(rows: Array, right_rows: Array, codes: Array, last_left: int, missing_left: bool) -> int:
+    """Move the rows that go left to the front, list the others in `right_rows`, and return the count of the first.
+
+    No branch could be predicted. So each row is written to both lists, and only its own side moves on.
+    """
+    first_left = 0 if missing_left else 1
+    left_codes = np.uint64(last_left + 1 - first_left)
+    left_count = 0
+    for at in range(len(rows)):
+        row = rows[at]
+        rows[left_count] = row
+        right_rows[at - left_count] = row
+        goes_left = np.uint64(codes[row] - first_left) < left_codes  # a code below the first wraps round to the top
+        left_count += bool(goes_left)
+    return left_count
+
+
+@compiled
+def _partition_by_set(rows: Array, right_rows: Array, codes: Array, left_set: Array, missing_left: bool) -> int:
+    """As `_partition_by_threshold`, for a set of categories as `Splits` holds them."""
+    left_count = 0
+    for at in range(len(rows)):
+        row = rows[at]
+        rows[left_count] = row
+        right_rows[at - left_count] = row
+        category = np.int64(np.uint32(codes[row] - 1))  # a missing value wraps round, and reads the last word
+        is_member = (left_set[min(category >> 5, len(left_set) - 1)] >> (category & 31)) & 1 != 0
+        left_count += is_member if codes[row] else missing_left
+    return left_count
+
+
+class _LeafOfRow(NamedTuple):
+    order: jax.Array
+    ranges: jax.Array
+    leaves: jax.Array
+    leaf: jax.Array
 
 
 def leaf_of_row(threads: int, rows: Rows, leaves: jax.Array) -> jax.Array:
-    plan, result = (threads, len(rows.bounds), len(rows.order)), jax.ShapeDtypeStruct(rows.order.shape, np.int32)
-    return Kernel(_label_tile).launch(plan, result, *rows[:2], leaves)
+    plan = Plan(threads, tasks=len(rows.ranges), nanoseconds=len(rows.order))
+    buffers = _LeafOfRow(rows.order, rows.ranges, leaves, leaf=result(rows.order.shape, np.int32))
+    return Kernel(_label_tile).launch(plan, buffers).leaf
 
 
-def _label_tile(frame: int, job: int, tile: int, _: None) -> bool:
-    order, bounds, out = flat(frame, 1, np.uint32), flat(frame, 2, np.uint32), flat(frame, 4, np.int32)
-    first = 4 * tile * shape(frame, 2)[1]
-    for span in range(2 * flat(frame, 3, np.int32)[0]):
-        for at in range(u64(bounds[first + 2 * span]), u64(bounds[first + 2 * span + 1])):
-            out[order[at]] = span // 2
-    return True
+@compiled
+def _label_tile(buffers: _LeafOfRow, task: Task) -> None:
+    order: Array = buffers.order
+    ranges: Array = buffers.ranges[task.number]
+    leaf_of: Array = buffers.leaf
+    for leaf in range(buffers.leaves):
+        for kind in range(ranges.shape[1]):
+            rows = order[ranges[leaf, kind, START] : ranges[leaf, kind, STOP]]
+            for at in range(len(rows)):
+                leaf_of[rows[at]] = leaf

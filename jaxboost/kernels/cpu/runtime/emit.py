@@ -1,90 +1,73 @@
-"""Inner loops that depend on the fit, written as LLVM instructions. They compile in a fraction of Numba's time.
+"""Helpers for loops that are written as LLVM instructions, which compile in a fraction of Numba's time.
 
-A kernel calls one through `ffi.call`, with the address of a *request*: its arguments as int64 words.
+A kernel calls such a function through `ffi.call`, with a *request*: a named tuple of int64 arguments. Bounds checks
+do not reach these functions, so each states the room that it needs.
 """
 
-import ctypes
-from typing import Any
+import contextlib
+from collections.abc import Iterator
+from typing import Generic, TypeVar
 
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
+from llvmlite import ir
 
-from jaxboost.kernels.cpu.runtime.compiler import intrinsic
+from jaxboost.kernels.cpu.runtime.language import BYTE, INT, WORD
 
-WORD = ir.IntType(64)
+_Request = TypeVar("_Request", bound=tuple)
 
 
-class Function:
-    """A new function of a request of so many words, with a builder in its first block."""
-
-    def __init__(self, module: Any, words: int) -> None:
-        function = ir.Function(module, ir.FunctionType(WORD, [WORD]), module.get_unique_name("emitted"))
-        self.builder = builder = ir.IRBuilder(function.append_basic_block())
-        first = builder.inttoptr(function.args[0], WORD.as_pointer())
-        self.request = [builder.load(builder.gep(first, [WORD(k)])) for k in range(words)]
-
-    def place(self, field: int, index: Any, kind: Any, builder: Any = None) -> Any:
-        """The address of an element of the array that this word of the request points to."""
-        builder = builder or self.builder
-        return builder.gep(builder.inttoptr(self.request[field], kind.as_pointer()), [index])
-
-    def number(self, field: int, index: Any, kind: Any = WORD) -> Any:
-        """The unsigned element at that `place`, as a word."""
-        return self.builder.zext(self.builder.load(self.place(field, index, kind)), WORD)
+def function_name(index: int) -> str:
+    return f"emitted_{index}"
 
 
-def places(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """For an intrinsic: a function from an array argument's position, an index and a type to such a value's address."""
+class Function(Generic[_Request]):
+    """A module's function of this index, with a builder in its first block, and its arguments by name."""
 
-    def place(argument: int, index: Any, kind: Any) -> Any:
-        array = context.make_array(signature.args[argument])(context, builder, args[argument])
-        if context.enable_boundscheck:
-            last = builder.add(index, WORD(getattr(kind, "count", 1) - 1))
-            cgutils.do_boundscheck(context, builder, last, array.nitems)
-        return builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer())
-
-    return place
+    def __init__(self, module: ir.Module, index: int, request: type[_Request]) -> None:
+        function = ir.Function(
+            module, ir.FunctionType(WORD, [WORD] * len(request.__annotations__)), function_name(index)
+        )
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self.request = request(*function.args)
 
 
-def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+def element(builder: ir.IRBuilder, address: ir.Value, index: ir.Value, kind: ir.Type) -> ir.Value:
+    """A pointer to an element of the array of this type at an address."""
+    return builder.gep(builder.inttoptr(address, kind.as_pointer()), [index])
+
+
+def load_word(builder: ir.IRBuilder, address: ir.Value, index: ir.Value, kind: ir.Type = WORD) -> ir.Value:
+    """That `element`, an unsigned integer, as a word."""
+    return builder.zext(builder.load(element(builder, address, index, kind)), WORD)
+
+
+def broadcast(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
     """A vector with this value in every lane."""
-    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT, lanes)(None))
 
 
-def fetch_early(builder: Any, address: Any) -> None:
-    """Ask for an address to be brought into cache. It need not be valid."""
-    number = ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
-    function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), number(0), number(3), number(1)])
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+    """Ask for memory to be brought into cache. The pointer need not be valid."""
+    kind = ir.FunctionType(ir.VoidType(), [BYTE.as_pointer(), INT, INT, INT])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [BYTE.as_pointer()], kind)
+    for_reading = INT(0)
+    into_all_levels = INT(3)
+    as_data = INT(1)
+    builder.call(function, [builder.bitcast(pointer, BYTE.as_pointer()), for_reading, into_all_levels, as_data])
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """`fetch_early` for Numba, by an index into the flat array."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        fetch_early(builder, builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]]))
-
-    return types.void(array, types.uint64), emit
-
-
-def with_table(module: Any, handler: int, functions: list) -> tuple[Any, Any]:
-    """Compile a module. Returns what owns the code, and a C function of a frame that calls `handler(frame, table)`.
-
-    The table lists `functions`, which are addresses or the module's own.
-    """
-    addresses = [WORD(function) if isinstance(function, int) else function.ptrtoint(WORD) for function in functions]
-    table = cgutils.global_constant(module, "table", ir.Constant.literal_array(addresses))
-    entry = ir.Function(module, ir.FunctionType(WORD, [WORD]), "entry")
-    body = ir.IRBuilder(entry.append_basic_block())
-    target = body.inttoptr(WORD(handler), ir.FunctionType(WORD, [WORD, WORD]).as_pointer())
-    body.ret(body.call(target, [entry.args[0], body.ptrtoint(table, WORD)]))
-    module.triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
-    machine = binding.Target.from_triple(module.triple).create_target_machine(processor, features, jit=True)
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
-    engine.finalize_object()
-    return engine, ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(engine.get_function_address("entry"))
+@contextlib.contextmanager
+def for_range(builder: ir.IRBuilder, count: ir.Value) -> Iterator[ir.Value]:
+    """What is emitted within runs for each index below `count`."""
+    before = builder.block
+    test, body, end = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    index = builder.phi(WORD)
+    index.add_incoming(WORD(0), before)
+    builder.cbranch(builder.icmp_signed("<", index, count), body, end)
+    builder.position_at_end(body)
+    yield index
+    index.add_incoming(builder.add(index, WORD(1)), builder.block)
+    builder.branch(test)
+    builder.position_at_end(end)

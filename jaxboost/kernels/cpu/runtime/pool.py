@@ -1,98 +1,119 @@
 """Running a kernel's tasks on XLA's own thread pool.
 
-A *step* is a Numba function of the call frame, the job, a task's number and a dtype. It returns true, which Numba
-turns to false if it raises. A kernel has one step that runs for each task, and may have one before and one after.
+A kernel has one step that runs for each task, and may have one before them and one after. A *job* is one call of a
+kernel. Its state is an array of words, followed by the table of the call's buffers: the results, then the operands.
 
-The pool promises no parallelism, so the caller works too and waits for tasks, never for threads. A worker may
-start after the call has returned; the job record lives until its last owner lets go.
+The pool promises no parallelism, so the caller works too and waits for tasks, never for threads. A worker may start
+after the call has returned, so the job lives until its last owner lets go.
 """
 
 import numpy as np
 
-from jaxboost.kernels.cpu.runtime.compiler import inner
-from jaxboost.kernels.cpu.runtime.ffi import (
-    Api,
-    Frame,
-    answered_query,
-    api_call,
-    atomic_add,
-    call,
-    calloc,
-    failure,
-    flat,
-    free,
-    word,
-    words,
-)
+from jaxboost.kernels.cpu.runtime import ffi
+from jaxboost.kernels.cpu.runtime.ffi import WORD_BYTES, Api, Buffer, Frame, atomic_add, word
+from jaxboost.kernels.cpu.runtime.language import Array, Task, array_at, compiled
 
-# The words of a job. The step before may set the last three: `SHARED` to memory for all tasks, which the pool frees.
-_NEXT, _DONE, _FAILED, _OWNERS, _FRAME, _TABLE, THREADS, TASKS, NANOSECONDS, SHARED, JOB = range(11)
-_WORKER, _BEFORE, _TASK, _AFTER, _EMITTED = range(5)  # the table of a kernel's functions
-_WAKING = 12_000  # about the nanoseconds of work that it pays to wake a thread for
+# The words of a job. The first three are those of `launch.Plan`. The step before the tasks may change them, and set
+# `SHARED` to the address of memory for all tasks, which the pool frees.
+THREADS, TASKS, NANOSECONDS, SHARED, _NEXT_TASK, _DONE_TASKS, _HAS_FAILED, _OWNERS, _FUNCTIONS, _JOB_WORDS = range(10)
+# The words of a kernel's list of functions. A step that it lacks is 0, and its emitted functions come last.
+HANDLER, WORKER, BEFORE, TASK, AFTER, FIRST_EMITTED = range(6)
+_WAKING_NANOSECONDS = 12_000  # about the least work that it pays to wake a thread for
 
 
-@inner
-def emitted(job: int, index: int) -> int:
+@compiled
+def state_of(job: int) -> Array:
+    return array_at(job, _JOB_WORDS, np.int64)
+
+
+@compiled
+def emitted_function(task: Task, index: int) -> int:
     """The address of one of the kernel's emitted functions."""
-    return word(word(job, _TABLE), _EMITTED + index)
+    return word(word(task.job, _FUNCTIONS), FIRST_EMITTED + index)
 
 
-@inner
-def threads_for(job: int) -> int:
+@compiled
+def useful_threads(job: int) -> int:
     """The threads worth using for the job's work."""
-    return max(1, min(word(job, THREADS), word(job, NANOSECONDS) // _WAKING))
+    return max(1, min(word(job, THREADS), word(job, NANOSECONDS) // _WAKING_NANOSECONDS))
 
 
-@inner
-def _step(job: int, step: int, task: int) -> None:
-    function = word(word(job, _TABLE), step)
-    if function and not call(function, (word(job, _FRAME), job, task, 0)):
-        words(job, JOB)[_FAILED] = 1
+@compiled
+def handler(frame: int, functions: int) -> int:
+    """What XLA calls. Returns an `XLA_FFI_Error`, or 0."""
+    if ffi.answered_query(frame):
+        return 0
+    job = _new_job(frame, functions)
+    if job == 0:
+        return ffi.failure(frame)
+    state = state_of(job)
+    _run_step(job, BEFORE, 0)
+    if state[_HAS_FAILED]:
+        state[TASKS] = 0
+    helpers = max(0, min(useful_threads(job), state[TASKS]) - 1)
+    state[_OWNERS] = helpers + 2  # this thread owns it twice: as a worker, and until the call's end
+    for _ in range(helpers):
+        _wake_helper(frame, job, word(functions, WORKER))
+    worker(job)
+    while atomic_add(state, _DONE_TASKS, 0) < state[TASKS]:
+        pass
+    _run_step(job, AFTER, 0)
+    has_failed = state[_HAS_FAILED]
+    ffi.free(state[SHARED])
+    _release(job)
+    return ffi.failure(frame) if has_failed else 0
 
 
-@inner
-def _release(job: int) -> None:
-    if atomic_add(words(job, JOB), _OWNERS, -1) == 1:
-        free(job)
-
-
+@compiled
 def worker(job: int) -> int:
     """Take tasks until none is left."""
-    record = words(job, JOB)
-    task = atomic_add(record, _NEXT, 1)
-    while task < record[TASKS]:
-        _step(job, _TASK, task)
-        atomic_add(record, _DONE, 1)
-        task = atomic_add(record, _NEXT, 1)
-    _release(job)
-    return 0
-
-
-def handler(frame: int, table: int) -> int:
-    """What XLA calls. Buffer 0 holds the job's threads, tasks and nanoseconds. Returns an `XLA_FFI_Error`, or 0."""
-    if answered_query(frame):
-        return 0
-    job = calloc(JOB, 8)
-    if not job:
-        return failure(frame)
-    record, plan = words(job, JOB), flat(frame, 0, np.int32)
-    record[THREADS], record[TASKS], record[NANOSECONDS] = plan[0], plan[1], plan[2]
-    record[_FRAME], record[_TABLE] = frame, table
-    _step(job, _BEFORE, 0)
-    record[TASKS] *= not record[_FAILED]
-    helpers = max(0, min(threads_for(job), record[TASKS]) - 1)
-    record[_OWNERS] = helpers + 2
-    for _ in range(helpers):
-        schedule = Api.XLA_FFI_ThreadPool_Schedule.value
-        error = api_call(frame, schedule, word(frame, Frame.ctx.value), word(table, _WORKER), job)
-        if error:
-            api_call(frame, Api.XLA_FFI_Error_Destroy.value, error, 0, 0)
+    state = state_of(job)
+    while True:
+        number = atomic_add(state, _NEXT_TASK, 1)
+        if number >= state[TASKS]:
             _release(job)
-    call(word(table, _WORKER), (job,))
-    while atomic_add(record, _DONE, 0) < record[TASKS]:
-        pass
-    _step(job, _AFTER, 0)
-    failed = record[_FAILED]
-    free(record[SHARED])
-    _release(job)
-    return failure(frame) if failed else 0
+            return 0
+        _run_step(job, TASK, number)
+        atomic_add(state, _DONE_TASKS, 1)
+
+
+@compiled
+def _new_job(frame: int, functions: int) -> int:
+    """0 if there is no memory. The call's first operand is its plan."""
+    results = ffi.buffers_of(frame, Frame.rets.value)
+    operands = ffi.buffers_of(frame, Frame.args.value)
+    buffers = len(results) + len(operands) - 1
+    job = ffi.calloc(_JOB_WORDS + buffers, WORD_BYTES)
+    if job == 0:
+        return 0
+    table = array_at(job + _JOB_WORDS * WORD_BYTES, buffers, np.int64)
+    for position in range(buffers):
+        table[position] = results[position] if position < len(results) else operands[1 + position - len(results)]
+    state = state_of(job)
+    plan = array_at(word(operands[0], Buffer.data.value), NANOSECONDS + 1, np.int32)
+    for field in range(len(plan)):
+        state[field] = plan[field]
+    state[_FUNCTIONS] = functions
+    return job
+
+
+@compiled
+def _wake_helper(frame: int, job: int, function: int) -> None:
+    """If XLA has no pool to offer, the caller does all the work."""
+    error = ffi.call_xla(frame, Api.XLA_FFI_ThreadPool_Schedule.value, word(frame, Frame.ctx.value), function, job)
+    if error:
+        ffi.call_xla(frame, Api.XLA_FFI_Error_Destroy.value, error, 0, 0)
+        _release(job)
+
+
+@compiled
+def _run_step(job: int, step: int, number: int) -> None:
+    function = word(word(job, _FUNCTIONS), step)
+    if function and ffi.call(function, (job + _JOB_WORDS * WORD_BYTES, job, number)):
+        state_of(job)[_HAS_FAILED] = 1
+
+
+@compiled
+def _release(job: int) -> None:
+    if atomic_add(state_of(job), _OWNERS, -1) == 1:
+        ffi.free(job)

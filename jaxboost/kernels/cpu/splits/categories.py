@@ -1,66 +1,84 @@
-"""Summing a categorical feature's cells in the order of their keys."""
+"""Summing a categorical feature's cells in the order of their keys. Keys are given as the bits of float32 values.
 
-from typing import Any
+An *item* is an int64 with a key's rank among all floats in its high half, and the key's cell in its low half. Deep in a
+tree most keys are 0. Those are not sorted: one item, whose cell lies past the last, stands for them all.
+"""
 
 import numpy as np
 
-from jaxboost.kernels.cpu.runtime.compiler import inner
+from jaxboost.kernels.cpu.runtime.language import Array, compiled
 
-u64 = np.uint64
-CELL = u64(0xFFFFFFFF)  # the part of an entry that is its cell
-
-
-@inner
-def sorted_cells(key: Any, room: Any) -> Any:
-    """Entries of a key's order in the high word and its cell in the low one, from the bits of float32 keys.
-
-    Keys of 0, which are most keys deep in a tree, are not sorted: one entry, past the last cell, stands for all.
-    """
-    count, sign = u64(1), u64(1 << 31)
-    room[0] = len(key)
-    for t in range(u64(len(key))):
-        room[count] = t
-        count += u64(np.uint32(key[t] << 1) != 0)
-    room[0] |= sign << u64(32)
-    for k in range(u64(1), count):
-        bits = u64(np.uint32(key[room[k]]))
-        room[k] |= (bits ^ (CELL if bits & sign else sign)) << u64(32)
-    return _sort(room[:count], room[count : count + count])
+CELL_MASK = 2**32 - 1
+RADIX = 256  # the digits of the sort are bytes
+_MAGNITUDE_MASK = 2**31 - 1
+_FEWEST_FOR_RADIX_SORT = 48  # below this, insertion is quicker
 
 
-@inner
-def _sort(entries: Any, spare: Any) -> Any:
-    """Sort uint64 entries by their high words, into either array."""
-    if len(entries) < 48:
-        for k in range(1, len(entries)):
-            entry, at = entries[k], k
-            while at and entries[at - 1] > entry:
-                entries[at], at = entries[at - 1], at - 1
-            entries[at] = entry
-        return entries
-    for shift in range(u64(32), u64(64), u64(8)):
-        place = np.zeros(257, np.uint32)
-        for entry in entries:
-            place[(entry >> shift & u64(255)) + u64(1)] += 1
-        for digit in range(256):
-            place[digit + 1] += place[digit]
-        for entry in entries:
-            spare[place[entry >> shift & u64(255)]] = entry
-            place[entry >> shift & u64(255)] += 1
-        entries, spare = spare, entries
-    return entries
+@compiled
+def sorted_items(keys: Array, room: Array, counts: Array) -> Array:
+    """The items in ascending order, within a (2, more than the keys) `room`. `counts` is room for `RADIX` numbers."""
+    items = room[0]
+    items[0] = len(keys)
+    count = 1
+    for cell in range(len(keys)):
+        items[count] = cell
+        count += keys[cell] & _MAGNITUDE_MASK != 0
+    for at in range(1, count):
+        bits = np.int64(keys[items[at]])
+        rank = bits ^ _MAGNITUDE_MASK if bits < 0 else bits
+        items[at] |= rank << 32
+    if count < _FEWEST_FOR_RADIX_SORT:
+        _insertion_sort(items[:count])
+    else:
+        _radix_sort(items[:count], room[1][:count], counts)
+    return items[:count]
 
 
-@inner
-def cumulate(sums: Any, key: Any, entries: Any, ordered: Any) -> None:
-    """For each entry, the sum of the cells whose key is at most its own."""
-    length, at_zero, running = u64(len(key)), np.int32(0), np.int32(0)
-    for t in range(length):
-        at_zero = np.int32(at_zero + (np.int32(0) if np.uint32(key[t] << 1) else sums[t]))
-    for k in range(u64(len(entries))):
-        cell = entries[k] & CELL
-        running = np.int32(running + (at_zero if cell == length else sums[cell]))
-        ordered[k] = running
-    for k in range(len(entries) - 1, 0, -1):
-        if entries[k - 1] >> u64(32) == entries[k] >> u64(32):
-            ordered[k - 1] = ordered[k]
+@compiled
+def _insertion_sort(items: Array) -> None:
+    for unsorted in range(1, len(items)):
+        item = items[unsorted]
+        at = unsorted
+        while at > 0 and items[at - 1] > item:
+            items[at] = items[at - 1]
+            at -= 1
+        items[at] = item
+
+
+@compiled
+def _radix_sort(items: Array, spare: Array, counts: Array) -> None:
+    """By the high halves, a byte at a time. The passes are even in number, so they end in `items`."""
+    for shift in range(32, 64, 8):
+        sign_flip = RADIX // 2 if shift == 56 else 0
+        for digit in range(RADIX):
+            counts[digit] = 0
+        for at in range(len(items)):
+            counts[((items[at] >> shift) & (RADIX - 1)) ^ sign_flip] += 1
+        before = 0
+        for digit in range(RADIX):
+            count = counts[digit]
+            counts[digit] = before
+            before += count
+        for at in range(len(items)):
+            item = items[at]
+            digit = ((item >> shift) & (RADIX - 1)) ^ sign_flip
+            spare[counts[digit]] = item
+            counts[digit] += 1
+        items, spare = spare, items
+
+
+@compiled
+def cumulate(sums: Array, keys: Array, items: Array, ordered: Array) -> None:
+    """For each of the sorted items, write the sum of the cells whose key is at most its own."""
+    at_zero = np.int32(0)
+    for cell in range(len(keys)):
+        value = sums[cell]
+        at_zero = np.int32(at_zero + (value if keys[cell] & _MAGNITUDE_MASK == 0 else np.int32(0)))
+    running = np.int64(0)
+    for at in range(len(items)):
+        cell = items[at] & CELL_MASK
+        running += at_zero if cell == len(keys) else sums[cell]
+        ordered[at] = running
+    for at in range(len(items) - 1, 0, -1):
+        if items[at - 1] >> 32 == items[at] >> 32:
+            ordered[at - 1] = ordered[at]

@@ -1,192 +1,340 @@
-"""`best_splits` on CPU. A task scores one node's cells while they are in cache, and keeps only each feature's best."""
+"""`best_splits` on CPU. A task scores one node's cells while they are in cache, and keeps only each feature's best.
 
-from typing import Any
+Gains are never negative, so they are kept and compared as the bits of their float32 values.
+"""
+
+import dataclasses
+import types
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from llvmlite import ir
 
-from jaxboost.kernels.cpu.runtime.compiler import inner
-from jaxboost.kernels.cpu.runtime.ffi import flat, shape, words
-from jaxboost.kernels.cpu.runtime.launch import Kernel
-from jaxboost.kernels.cpu.runtime.pool import JOB, NANOSECONDS, TASKS, emitted
-from jaxboost.kernels.cpu.splits import formulas as lanes
-from jaxboost.kernels.cpu.splits.categories import CELL, cumulate, sorted_cells
-from jaxboost.kernels.cpu.splits.formulas import WIDTH, evaluate
+from jaxboost.kernels.cpu.cell_ranges import CellRanges, cell_ranges
+from jaxboost.kernels.cpu.runtime.ffi import address, call
+from jaxboost.kernels.cpu.runtime.language import INT, Array, Task, compiled, empty, flat, intrinsic
+from jaxboost.kernels.cpu.runtime.launch import Kernel, Plan, result
+from jaxboost.kernels.cpu.runtime.pool import NANOSECONDS, TASKS, emitted_function, state_of
+from jaxboost.kernels.cpu.splits.categories import CELL_MASK, RADIX, cumulate, sorted_items
+from jaxboost.kernels.cpu.splits.formulas import LANES, PyTree, Request, Vector, emit_formula
 from jaxboost.kernels.layout import Layout
 from jaxboost.kernels.ops import BestSplits, Scoring
 
-u64 = np.uint64
-
-# The buffers of the call.
-_SUMS, _FIRST, _COUNT, _START, _SIZE, _CELLS, _NUMERIC, _SHARED, _OWN, _SIGNS, _WEIGHTS, _CARDINALITY_PENALTY = range(
-    1, 13
-)
-_GAIN, _LEFT, _KNOWN, _FEATURE, _LAST_LEFT, _MISSING_LEFT, _CATEGORIES = range(13, 20)
-
-
-def best_splits(threads: int, layout: Layout, sums: jax.Array, first: Any, count: Any, scoring: Scoring) -> BestSplits:
-    shared, own, nodes, channels = scoring.shared, scoring.own, scoring.nodes, sums.shape[1]
-    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda: (shared, jax.tree.map(lambda x: x[0], own))))
-    order, key_type = (scoring.order, np.dtype(np.float32)) if layout.category_cells else (None, None)
-    formulas = _formulas, scoring.gain, order, channels, structure, tuple(leaves)
-    plan = threads, nodes, (layout.total_cells + 8 * layout.category_cells) * channels // 2 + 500
-
-    def by_node(dtype: type, *more: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((nodes, *more), dtype)
-
-    sides, index, sets = by_node(np.int32, channels, 2), by_node(np.int32), by_node(np.uint32, layout.category_words)
-    results = by_node(np.float32), sides, sides, index, index, by_node(bool), sets
-    cells = layout.start, layout.size, layout.cells, np.int32(layout.numeric_cells)
-    signs = np.zeros(len(layout.categorical), np.float32) if scoring.signs is None else scoring.signs
-    numbers = _as_words(shared, 1), _as_words(own, nodes), signs, scoring.weights, scoring.cardinality_penalty
-    kernel = Kernel(_search_node, key_type, _count_nodes, emitted=formulas)
-    return BestSplits(*kernel.launch(plan, results, sums, first, count, *cells, *numbers))
+_GAIN, _FIRST_ORDER = range(2)  # the emitted functions: the gain, and then each channel's order of categories
+# Rough measured costs, which only decide how many threads to wake.
+_CELLS_PER_NANOSECOND = 2
+_CATEGORY_CELL_COST = 8  # more, in numeric cells
+_NODE_NANOSECONDS = 500
+_NO_CELL = 2**31 - 1
 
 
-def _formulas(module: Any, gain: Any, order: Any, channels: int, structure: Any, leaves: tuple) -> list[Any]:
-    """The gain and, with categories, each channel's order."""
-    shared, own = structure.unflatten(leaves)
+class _Buffers(NamedTuple):
+    """Most are the fields of `Scoring`, with its pytrees as int32 words.
 
-    def in_channel(channel: int) -> Any:
-        return lambda shared, own, _, sums: order(shared, own, sums)[channel]
+    `cardinality_penalty` is None without categorical features, and Numba then leaves their code out.
+    """
 
-    formulas = [lambda *args: [gain(*args)], *map(in_channel, range(channels if order else 0))]
-    return [lanes.add_formula(module, formula, shared, own, channels) for formula in formulas]
+    histograms: jax.Array
+    first_slot: jax.Array
+    count: jax.Array  # type: ignore[assignment]
+    ranges: CellRanges
+    shared: jax.Array
+    own: jax.Array
+    signs: jax.Array | np.ndarray
+    weights: Array
+    cardinality_penalty: jax.Array | None
+    best: BestSplits
 
 
-def _as_words(tree: Any, rows: int) -> jax.Array:
+@dataclasses.dataclass(frozen=True)
+class _Formulas:
+    text: str
+    may_be_stored: bool
+
+    def llvm(self) -> str:
+        return self.text
+
+
+def best_splits(
+    threads: int, layout: Layout, histograms: jax.Array, first_slot: jax.Array, count: jax.Array, scoring: Scoring
+) -> BestSplits:
+    nodes = scoring.nodes
+    channels = histograms.shape[1]
+    has_categories = layout.category_cells > 0
+    buffers = _Buffers(
+        histograms,
+        first_slot,
+        count,
+        cell_ranges(layout),
+        shared=_as_words(scoring.shared, 1),
+        own=_as_words(scoring.own, nodes),
+        signs=np.zeros(len(layout.categorical), np.float32) if scoring.signs is None else scoring.signs,
+        weights=scoring.weights,
+        cardinality_penalty=scoring.cardinality_penalty if has_categories else None,
+        best=BestSplits(
+            gain=result((nodes,), np.float32),
+            left=result((nodes, channels, 2), np.int32),
+            known=result((nodes, channels, 2), np.int32),
+            feature=result((nodes,), np.int32),
+            last_left=result((nodes,), np.int32),
+            missing_left=result((nodes,), bool),
+            categories=result((nodes, layout.category_words), np.uint32),
+        ),
+    )
+    node_cells = (layout.total_cells + _CATEGORY_CELL_COST * layout.category_cells) * channels
+    plan = Plan(threads, tasks=nodes, nanoseconds=node_cells // _CELLS_PER_NANOSECOND + _NODE_NANOSECONDS)
+    kernel = Kernel(_search_node, before=_count_nodes, emitted=_emit_formulas(scoring, channels, has_categories))
+    return kernel.launch(plan, buffers).best
+
+
+def _as_words(tree: PyTree, rows: int) -> jax.Array:
     return jnp.concatenate([lax.bitcast_convert_type(x, np.int32).reshape(rows, -1) for x in jax.tree.leaves(tree)], 1)
 
 
-@inner
-def _order_categories(job: int, request: Any, sums: Any, total: int, low: int, high: int, work: Any) -> Any:
-    """Fill `work`'s keys and ordered sums for one feature, and return its sorted entries."""
-    _, keys, ordered, room = work
-    lines, chosen, widest = len(sums) // total, 0, -1
-    for channel in range(lines // 2):
-        deviation = evaluate(emitted(job, 1 + channel), request, sums, total, low, high)
-        chosen, widest = (channel, deviation) if deviation > widest else (chosen, widest)
-    if chosen + 1 < lines // 2:
-        evaluate(emitted(job, 1 + chosen), request, sums, total, low, high)
-    entries = sorted_cells(keys[: high - low], room)
-    for line in range(lines):
-        cumulate(sums[line * total + low :], keys[: high - low], entries, ordered[line * len(keys) :])
-    return entries
+def _emit_formulas(scoring: Scoring, channels: int, has_categories: bool) -> _Formulas:
+    module = ir.Module()
+    one_node = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), scoring.own)
+    emit_formula(module, _GAIN, lambda *args: [scoring.gain(*args)], scoring.shared, one_node, channels)
+    if has_categories:
+        for channel in range(channels):
+            order = _in_channel(scoring, channel)
+            emit_formula(module, _FIRST_ORDER + channel, order, scoring.shared, one_node, channels)
+    return _Formulas(str(module), may_be_stored=_is_built_in(scoring.gain) and _is_built_in(scoring.order))
 
 
-@inner
-def _middle_of_best(gains: Any, best: int) -> int:
+def _in_channel(scoring: Scoring, channel: int) -> Callable[..., tuple[Vector, Vector]]:
+    return lambda shared, own, sign, sums: scoring.order(shared, own, sums)[channel]
+
+
+def _is_built_in(formula: Callable) -> bool:
+    """A closure, a partial or another object of this package may hold a function of the user's."""
+    if not isinstance(formula, types.FunctionType) or formula.__closure__ or formula.__defaults__:
+        return False
+    return formula.__globals__.get("__name__", "").startswith("jaxboost.")
+
+
+class _Workspace(NamedTuple):
+    """A task's node, and room for scoring any one feature. The last four serve only categorical ones.
+
+    Attributes:
+        histogram: (channels, 2, cells), the node's.
+        results: (2, room), the lines that a formula writes, with `LANES` spare entries at either end.
+        gains: The first of those lines.
+        keys: The second.
+        ordered: (channels, 2, room) the left sums of the candidates, in the order of their keys.
+        items: (2, room) for sorting the keys.
+        counts: (`RADIX`,) likewise.
+    """
+
+    node: int
+    histogram: Array
+    results: Array
+    gains: Array
+    keys: Array
+    ordered: Array
+    items: Array
+    counts: Array
+
+
+@intrinsic(np.float32)
+def _as_float(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
+    return builder.bitcast(builder.trunc(bits, INT), ir.FloatType())
+
+
+@compiled
+def _count_nodes(buffers: _Buffers, task: Task) -> None:
+    """The plan has a task for every node that there is room for, and the time of one."""
+    state = state_of(task.job)
+    state[TASKS] = min(state[TASKS], int(buffers.count))
+    state[NANOSECONDS] *= state[TASKS]
+    _clear(buffers.best, 0)
+
+
+@compiled
+def _clear(best: BestSplits, node: int) -> None:
+    best.gain[node] = 0
+    best.feature[node] = 0
+    best.last_left[node] = 0
+    best.missing_left[node] = False
+    for channel in range(best.left.shape[1]):
+        for half in range(2):
+            best.left[node, channel, half] = 0
+            best.known[node, channel, half] = 0
+    for word in range(best.categories.shape[1]):
+        best.categories[node, word] = 0
+
+
+@compiled
+def _search_node(buffers: _Buffers, task: Task) -> None:
+    work = _workspace(buffers, task)
+    weights = buffers.weights[work.node % len(buffers.weights)]
+    winner = -1
+    best_score = np.float32(0)
+    for feature in range(len(weights)):
+        if weights[feature] > 0:
+            score = weights[feature] * _net_gain(buffers, task, work, feature, buffers.cardinality_penalty)
+            if score > best_score:
+                winner = feature
+                best_score = score
+    _clear(buffers.best, work.node)
+    if winner >= 0:
+        buffers.best.feature[work.node] = winner
+        _write_split(buffers, task, work, winner, buffers.cardinality_penalty)
+
+
+@compiled
+def _workspace(buffers: _Buffers, task: Task) -> _Workspace:
+    cells = buffers.ranges.cells
+    most_cells = 0
+    for feature in range(len(cells)):
+        most_cells = max(most_cells, cells[feature])
+    room = (most_cells // LANES + 1) * LANES
+    histogram = buffers.histograms[buffers.first_slot + task.number]
+    results = empty(task, (2, room + 2 * LANES), np.int32)
+    return _Workspace(
+        node=task.number,
+        histogram=histogram,
+        results=results,
+        gains=results[0][LANES:],
+        keys=results[1][LANES:],
+        ordered=empty(task, (len(histogram), 2, room), np.int32),
+        items=empty(task, (2, room), np.int64),
+        counts=empty(task, RADIX, np.uint32),
+    )
+
+
+@compiled
+def _evaluate(
+    buffers: _Buffers, task: Task, work: _Workspace, formula: int, feature: int, sums: Array, start: int, stop: int
+) -> int:
+    """Run a formula on a range of the cells of (channels, 2, cells) sums. Returns the highest of its first results."""
+    request = Request(
+        shared=address(buffers.shared),
+        own=address(buffers.own[work.node]),
+        sign=address(buffers.signs[feature:]),
+        sums=address(sums),
+        sums_stride=sums.shape[2],
+        start=start,
+        stop=stop,
+        results=address(work.gains),
+        results_stride=work.results.shape[1],
+    )
+    return call(emitted_function(task, formula), request)
+
+
+@compiled
+def _net_gain(buffers: _Buffers, task: Task, work: _Workspace, feature: int, penalty: Array | None) -> np.float32:
+    """A feature's best gain, less its cardinality penalty."""
+    start = buffers.ranges.start[feature]
+    if penalty is not None and start >= buffers.ranges.numeric_cells:
+        items = _order_categories(buffers, task, work, feature)
+        gain = _evaluate(buffers, task, work, _GAIN, feature, work.ordered, 0, len(items))
+        return _as_float(gain) - penalty[len(items) - 1]
+    stop = start + buffers.ranges.cells[feature]
+    return _as_float(_evaluate(buffers, task, work, _GAIN, feature, work.histogram, start, stop))
+
+
+@compiled
+def _order_categories(buffers: _Buffers, task: Task, work: _Workspace, feature: int) -> Array:
+    """Fill in a feature's keys and ordered sums, by the channel where a category stands out most. Returns its items."""
+    start = buffers.ranges.start[feature]
+    stop = start + buffers.ranges.cells[feature]
+    channels = len(work.histogram)
+    chosen = 0
+    widest = -1
+    for channel in range(channels):
+        deviation = _evaluate(buffers, task, work, _FIRST_ORDER + channel, feature, work.histogram, start, stop)
+        if deviation > widest:
+            chosen = channel
+            widest = deviation
+    if chosen < channels - 1:  # its keys have been overwritten
+        _evaluate(buffers, task, work, _FIRST_ORDER + chosen, feature, work.histogram, start, stop)
+    keys = work.keys[: stop - start]
+    items = sorted_items(keys, work.items, work.counts)
+    for channel in range(channels):
+        for half in range(2):
+            cumulate(work.histogram[channel, half][start:], keys, items, work.ordered[channel, half])
+    return items
+
+
+@compiled
+def _write_split(buffers: _Buffers, task: Task, work: _Workspace, feature: int, penalty: Array | None) -> None:
+    """The winner is scored again, which costs less than keeping the gains of every feature that leads for a time."""
+    if penalty is not None and buffers.ranges.start[feature] >= buffers.ranges.numeric_cells:
+        _write_categorical_split(buffers, task, work, feature)
+    else:
+        _write_numeric_split(buffers, task, work, feature)
+
+
+@compiled
+def _write_numeric_split(buffers: _Buffers, task: Task, work: _Workspace, feature: int) -> None:
+    start = buffers.ranges.start[feature]
+    bins = buffers.ranges.size[feature]
+    cells = buffers.ranges.cells[feature]
+    gain = _evaluate(buffers, task, work, _GAIN, feature, work.histogram, start, start + cells)
+    cell = _middle_of_best(work.gains[:cells], gain)
+    best = buffers.best
+    best.gain[work.node] = _as_float(gain)
+    best.last_left[work.node] = cell % bins + 1
+    best.missing_left[work.node] = cell >= bins
+    for channel in range(len(work.histogram)):
+        for half in range(2):
+            best.left[work.node, channel, half] = work.histogram[channel, half, start + cell]
+            best.known[work.node, channel, half] = work.histogram[channel, half, start + bins - 1]
+
+
+@compiled
+def _write_categorical_split(buffers: _Buffers, task: Task, work: _Workspace, feature: int) -> None:
+    items = _order_categories(buffers, task, work, feature)
+    gain = _evaluate(buffers, task, work, _GAIN, feature, work.ordered, 0, len(items))
+
+    # Ties are settled in the order of cells, so each cell takes its item's gain.
+    cells = buffers.ranges.cells[feature]
+    item_of = empty(task, cells + 1, np.int32)
+    gain_of = empty(task, cells, np.int32)
+    for cell in range(cells):
+        item_of[cell] = -1
+    for at in range(len(items)):
+        item_of[items[at] & CELL_MASK] = at
+    item_of_zeros = item_of[cells]
+    for cell in range(cells):
+        item = item_of[cell]
+        item_of[cell] = item if item >= 0 else item_of_zeros
+        gain_of[cell] = work.gains[item_of[cell]]
+    chosen = _middle_of_best(gain_of, gain)
+
+    keys = flat(work.keys, np.float32)
+    best = buffers.best
+    best.gain[work.node] = _as_float(gain)
+    best.last_left[work.node] = -1
+    best.missing_left[work.node] = keys[0] <= keys[chosen]
+    for channel in range(len(work.histogram)):
+        for half in range(2):
+            best.left[work.node, channel, half] = work.ordered[channel, half, item_of[chosen]]
+    _write_set(keys[1:cells], keys[chosen], best.categories[work.node])
+
+
+@compiled
+def _write_set(keys: Array, highest: float, words: Array) -> None:
+    """Set the bit of each category whose key is at most the highest."""
+    for first in range(0, len(keys), 32):
+        bits = np.uint32(0)
+        for bit in range(min(32, len(keys) - first)):
+            bits = np.uint32(bits | np.uint32(keys[first + bit] <= highest) << np.uint32(bit))
+        words[first // 32] = bits
+
+
+@compiled
+def _middle_of_best(gains: Array, best: int) -> int:
+    """The middle of the first run of cells that have this gain."""
     first = np.int32(len(gains) - 1)
-    for t in range(u64(len(gains))):
-        first = min(first, np.int32(t) if gains[t] == best else np.int32(2**31 - 1))
-    last = first
+    for cell in range(len(gains)):  # a minimum vectorises, and an early exit does not
+        first = min(first, np.int32(cell if gains[cell] == np.int32(best) else _NO_CELL))
+    last = np.int64(first)
     while last + 1 < len(gains) and gains[last + 1] == best:
         last += 1
-    return int(first + last) // 2
-
-
-@inner
-def _clear(frame: int, node: int) -> None:
-    flat(frame, _MISSING_LEFT, np.bool_)[node] = False
-    for buffer in _GAIN, _LEFT, _KNOWN, _FEATURE, _LAST_LEFT, _CATEGORIES:
-        entries = flat(frame, buffer, np.int32)
-        each = len(entries) // shape(frame, buffer)[0]
-        for at in range(node * each, (node + 1) * each):
-            entries[at] = 0
-
-
-@inner
-def _write_number(frame: int, node: int, feature: int, sums: Any, best: int, gains: Any) -> None:
-    start, size = flat(frame, _START, np.int32)[feature], flat(frame, _SIZE, np.int32)[feature]
-    cell = _middle_of_best(gains[: flat(frame, _CELLS, np.int32)[feature]], best)
-    lines, total = 2 * shape(frame, _SUMS)[1], shape(frame, _SUMS)[3]
-    for line in range(lines):
-        flat(frame, _LEFT, np.int32)[node * lines + line] = sums[line * total + start + cell]
-        flat(frame, _KNOWN, np.int32)[node * lines + line] = sums[line * total + start + size - 1]
-    flat(frame, _LAST_LEFT, np.int32)[node] = cell % size + 1
-    flat(frame, _MISSING_LEFT, np.bool_)[node] = cell >= size
-
-
-@inner
-def _write_categories(frame: int, node: int, cells: int, best: int, entries: Any, work: Any) -> None:
-    gains, keys, ordered, _ = work
-    lines, set_words = 2 * shape(frame, _SUMS)[1], shape(frame, _CATEGORIES)[1]
-    # Ties are settled in the order of cells, so each cell takes its entry's gain.
-    entry_of, by_cell = np.empty(cells + 1, np.int32), np.empty(cells, np.int32)
-    for t in range(u64(cells)):
-        entry_of[t] = -1
-    for k in range(u64(len(entries))):
-        entry_of[entries[k] & CELL] = k
-    for t in range(u64(cells)):
-        entry_of[t] = entry_of[t] if entry_of[t] >= 0 else entry_of[cells]
-        by_cell[t] = gains[np.uint32(entry_of[t])]
-    cell, key = _middle_of_best(by_cell, best), keys.view(np.float32)
-    for line in range(lines):
-        flat(frame, _LEFT, np.int32)[node * lines + line] = ordered[line * len(keys) + entry_of[cell]]
-    members, highest = flat(frame, _CATEGORIES, np.uint32)[node * set_words :], key[cell]
-    for at in range(-(-(cells - 1) // 32)):
-        own, bits = key[1 + 32 * at : min(cells, 33 + 32 * at)], np.uint32(0)
-        for t in range(u64(len(own))):
-            bits |= np.uint32(own[t] <= highest) << np.uint32(t)
-        members[at] = bits
-    flat(frame, _LAST_LEFT, np.int32)[node] = -1
-    flat(frame, _MISSING_LEFT, np.bool_)[node] = key[0] <= highest
-
-
-@inner
-def _room(frame: int, node: int) -> tuple[Any, Any]:
-    """A request for the node's formulas, and the work of any one feature: gains, keys, ordered sums and entries."""
-    most = 0
-    for length in flat(frame, _CELLS, np.int32):
-        most = max(most, (length // WIDTH + 1) * WIDTH)
-    out, request = np.empty(2 * most + 4 * WIDTH, np.int32), np.empty(lanes.REQUEST, np.int64)
-    request[lanes.SHARED] = flat(frame, _SHARED, np.int32).ctypes.data
-    request[lanes.OWN] = flat(frame, _OWN, np.int32)[node * shape(frame, _OWN)[1] :].ctypes.data
-    request[lanes.OUT], request[lanes.OUT_STRIDE] = out[WIDTH:].ctypes.data, most + 2 * WIDTH
-    ordered, entries = np.empty(2 * shape(frame, _SUMS)[1] * most, np.int32), np.empty(2 * most, u64)
-    return request, (out[WIDTH:], out[most + 3 * WIDTH : -WIDTH], ordered, entries)
-
-
-def _search_node(frame: int, job: int, node: int, key_type: Any) -> bool:
-    """Without a type of keys there are no categories, and Numba leaves their code out."""
-    start, cells = flat(frame, _START, np.int32), flat(frame, _CELLS, np.int32)
-    signs, cardinality_penalty = flat(frame, _SIGNS, np.float32), flat(frame, _CARDINALITY_PENALTY, np.float32)
-    weights = flat(frame, _WEIGHTS, np.float32)[node % shape(frame, _WEIGHTS)[0] * len(start) :]
-    slot, (_, channels, _, total) = flat(frame, _FIRST, np.int32)[0] + node, shape(frame, _SUMS)
-    sums = flat(frame, _SUMS, np.int32)[slot * channels * 2 * total : (slot + 1) * channels * 2 * total]
-    (request, work), border = _room(frame, node), flat(frame, _NUMERIC, np.int32)[0]
-    winner, top, best, entries = -1, np.float32(0), 0, work[3]
-    for turn in range(len(start) + 1):  # the last turn scores the winner again, for its cells
-        feature = turn if turn < len(start) else winner
-        if feature < 0 or not weights[feature] > 0:
-            continue
-        low, high, cost = start[feature], start[feature] + cells[feature], np.float32(0)
-        request[lanes.FEATURE] = signs[feature:].ctypes.data
-        if key_type is None or low < border:
-            best = evaluate(emitted(job, 0), request, sums, total, low, high)
-        else:
-            entries = _order_categories(job, request, sums, total, low, high, work)
-            best = evaluate(emitted(job, 0), request, work[2], len(work[1]), 0, len(entries))
-            cost = cardinality_penalty[len(entries) - 1]
-        score = np.float32(weights[feature] * (np.int32(best).view(np.float32) - cost))
-        if score > top:
-            winner, top = feature, score
-    _clear(frame, node)
-    if winner >= 0:
-        flat(frame, _GAIN, np.int32)[node], flat(frame, _FEATURE, np.int32)[node] = best, winner
-        if key_type is None or start[winner] < border:
-            _write_number(frame, node, winner, sums, best, work[0])
-        else:
-            _write_categories(frame, node, cells[winner], best, entries, work)
-    return True
-
-
-def _count_nodes(frame: int, job: int, _: int, key_type: Any) -> bool:
-    """The plan has room for all nodes, and the time of one."""
-    record = words(job, JOB)
-    record[TASKS] = min(record[TASKS], flat(frame, _COUNT, np.int32)[0])
-    record[NANOSECONDS] *= record[TASKS]
-    _clear(frame, 0)
-    return True
+    return (first + last) // 2
