@@ -84,7 +84,9 @@ def test_a_fit_survives_cpu_kernels_that_do_not_import(monkeypatch, unchecked):
     assert (np.diff(model.history["train"]) < 0).all()
 
 
-def test_the_check_passes_when_first_reached_under_transforms(unchecked):
+def test_the_check_passes_when_first_reached_under_transforms(monkeypatch, unchecked):
+    monkeypatch.setenv("JAXBOOST_CACHE_DIR", "")  # or an earlier verdict would stand in for it
+
     def inside(x):
         assert type(choose("auto", "cpu").backend).__name__ == "Cpu"
         return x
