@@ -3,6 +3,7 @@
 import array
 import ctypes
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -15,6 +16,7 @@ from jaxboost.kernels.cpu.runtime.language import Task, compiled
 
 _Buffers = TypeVar("_Buffers", bound=tuple)
 _STEP = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+_KIND_OF_ARRAY = operator.attrgetter("dtype", "ndim", "flags.c_contiguous")
 
 
 class HostKernel(Generic[_Buffers]):
@@ -31,16 +33,16 @@ class HostKernel(Generic[_Buffers]):
     def __call__(self, buffers: _Buffers) -> None:
         leaves, structure = jax.tree_util.tree_flatten(buffers)
         arrays = list(map(np.asarray, leaves))
-        if not all(buffer.flags.c_contiguous for buffer in arrays):
-            raise ValueError("A CPU kernel takes only arrays in C order.")
-        signature = tuple([(buffer.dtype, buffer.ndim) for buffer in arrays])
-        if signature not in self.signatures:
-            if not all(buffer.dtype.isnative for buffer in arrays):
-                raise ValueError("A CPU kernel takes only numbers in this machine's byte order.")
-            record = describe(jax.tree.unflatten(structure, arrays), itertools.count(), ffi.NUMPY_ARRAY)
-            self.signatures[signature] = _STEP(
-                machine_code.load_functions({"task": self._step}, record).address("task")
-            )
+        signature = tuple(map(_KIND_OF_ARRAY, arrays))
+        step = self.signatures.get(signature)
+        if step is None:
+            step = self.signatures[signature] = self._load(jax.tree.unflatten(structure, arrays))
         table = array.array("Q", map(id, arrays))  # in CPython, an object's id is its address
-        if self.signatures[signature](table.buffer_info()[0], 0, 0):
+        if step(table.buffer_info()[0], 0, 0):
             raise (IndexError if machine_code.checks_bounds() else MemoryError)(ffi.FAILURE)
+
+    def _load(self, buffers: _Buffers) -> Callable[[int, int, int], int]:
+        if not all(buffer.flags.c_contiguous and buffer.dtype.isnative for buffer in jax.tree.leaves(buffers)):
+            raise ValueError("A CPU kernel takes only arrays in C order, and in this machine's byte order.")
+        record = describe(buffers, itertools.count(), ffi.NUMPY_ARRAY)
+        return _STEP(machine_code.load_functions({"task": self._step}, record).address("task"))

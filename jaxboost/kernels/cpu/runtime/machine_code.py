@@ -90,7 +90,7 @@ def _load(name: str, make: Callable[[], bytes], *, on_disk: bool) -> Library:
 
 def _optimised(module: binding.ModuleRef) -> bytes:
     machine = _target_machine()
-    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options = binding.create_pipeline_tuning_options(speed_level=3)  # 2 leaves tests of constants within loops
     options.loop_vectorization = True
     builder = binding.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
