@@ -7,8 +7,10 @@ Here it only infers types and emits instructions. `machine_code.py` optimises th
 # Numba's annotations lack the attributes that it makes at run time.
 # mypy: disable-error-code="attr-defined, assignment, misc"
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from llvmlite import binding, ir
 from numba.core import cgutils, codegen, compiler, typed_passes, types, untyped_passes
@@ -42,7 +44,7 @@ def link(functions: Mapping[str, Callable], record: RecordType | None) -> bindin
     With the type of their buffers they are steps, `(table, job, task) -> whether it raised`. Without, they take and
     return whole numbers, and must not raise.
     """
-    with global_compiler_lock:
+    with global_compiler_lock, _without_garbage_collection():
         _define_marked_functions()
         context = cpu_target.target_context
         library = _Library(context.codegen(), "kernel")
@@ -65,6 +67,18 @@ def link(functions: Mapping[str, Callable], record: RecordType | None) -> bindin
         if symbol.is_declaration and symbol.name not in _C_LIBRARY and not symbol.name.startswith("llvm."):
             raise RuntimeError(f"A kernel calls {symbol.name}, which a process without Numba does not have.")
     return module
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Numba makes many small objects, and searching all of JAX's for cycles meanwhile takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Library(codegen.CodeLibrary):
@@ -100,7 +114,7 @@ class _Library(codegen.CodeLibrary):
 
 
 class _Pipeline(compiler.CompilerBase):
-    """Numba's passes, without those for closures, generators, array expressions and Python objects."""
+    """Numba's passes, without those for closures, generators, array expressions and reference counts."""
 
     def define_pipelines(self) -> list[PassManager]:
         passes = PassManager("kernel")
@@ -113,7 +127,6 @@ class _Pipeline(compiler.CompilerBase):
             untyped_passes.ReconstructSSA,
             typed_passes.NopythonTypeInference,
             typed_passes.PreLowerStripPhis,
-            typed_passes.IRLegalization,
             typed_passes.NativeLowering,
             typed_passes.NoPythonBackend,
         ):
