@@ -190,9 +190,21 @@ print(name, sums[0, 0, 0], "numba" in sys.modules)
     assert run(1) == [[target.register(), "256.0", "False"]]
 
 
-@pytest.mark.skipif(not machine_code.checks_bounds(), reason="needs NUMBA_BOUNDSCHECK=1")
+@pytest.fixture
+def bounds_checks(monkeypatch):
+    def forget():
+        for remembering in machine_code.checks_bounds, machine_code.environment, compiler._compile:
+            remembering.cache_clear()
+
+    monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
+    monkeypatch.setattr(machine_code, "_loaded", {})
+    forget()
+    yield
+    forget()
+
+
 @pytest.mark.parametrize("offset", [-1, 3, 6])
-def test_bounds_checks_catch_an_index_or_a_slice(offset):
+def test_bounds_checks_catch_an_index_or_a_slice(bounds_checks, offset):
     with pytest.raises(IndexError):
         HostKernel(copy_from_offset)(Shift(np.arange(5), offset, np.zeros(3, int)))
 

@@ -139,7 +139,9 @@ def emit_adder(module: ir.Module, code: ir.IntType, entry: ir.Type) -> None:
     builder.store(total, total_pointer, align=8)
 
     before = builder.block
-    test, body, end = (builder.append_basic_block() for _ in range(3))
+    test = builder.append_basic_block()
+    body = builder.append_basic_block()
+    end = builder.append_basic_block()
     builder.branch(test)
     builder.position_at_end(test)
     remaining = builder.phi(WORD)

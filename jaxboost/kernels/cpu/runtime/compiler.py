@@ -11,7 +11,9 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FunctionType
 
+import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils, codegen, compiler, typed_passes, types, untyped_passes
 from numba.core.base import BaseContext
@@ -36,6 +38,20 @@ from jaxboost.kernels.cpu.runtime.numba_types import (
 
 _C_LIBRARY = {"malloc", "calloc", "free"}
 _defined: set[Callable] = set()
+
+
+@language.compiled
+def _min(first: float, second: float) -> float:
+    return second if second < first else first
+
+
+@language.compiled
+def _max(first: float, second: float) -> float:
+    return second if second > first else first
+
+
+# Numba's own versions of these go through its whole JIT, which is slow, and which `NUMBA_DISABLE_JIT` turns off.
+_BUILTINS = {"min": _min, "max": _max, "int": np.int64}
 
 
 def link(functions: Mapping[str, Callable], record: RecordType | None) -> binding.ModuleRef:
@@ -88,6 +104,7 @@ class _Library(codegen.CodeLibrary):
         super().__init__(generator, name)
         self.callees: dict[codegen.CodeLibrary, None] = {}  # a set in a fixed order, so that machine code is too
         self.text = ""
+        self._reload_init: set[Callable] = set()  # Numba 0.63 expects this of every library
 
     def add_linking_library(self, library: codegen.CodeLibrary) -> None:
         self.callees[library] = None
@@ -148,7 +165,7 @@ def _compile(function: Callable, arguments: tuple[types.Type, ...]) -> compiler.
     context = cpu_target.target_context
     library = _Library(context.codegen(), function.__name__)
     pipeline = _Pipeline(cpu_target.typing_context, context, library, arguments, None, flags, {})
-    return pipeline.compile_extra(function)
+    return pipeline.compile_extra(FunctionType(function.__code__, function.__globals__ | _BUILTINS))
 
 
 def _define_marked_functions() -> None:

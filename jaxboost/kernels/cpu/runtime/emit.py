@@ -60,7 +60,9 @@ def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
 def for_range(builder: ir.IRBuilder, count: ir.Value) -> Iterator[ir.Value]:
     """What is emitted within runs for each index below `count`."""
     before = builder.block
-    test, body, end = (builder.append_basic_block() for _ in range(3))
+    test = builder.append_basic_block()
+    body = builder.append_basic_block()
+    end = builder.append_basic_block()
     builder.branch(test)
     builder.position_at_end(test)
     index = builder.phi(WORD)

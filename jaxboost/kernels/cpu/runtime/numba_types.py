@@ -264,7 +264,9 @@ def _allocate(
 def free_scratch(builder: ir.IRBuilder, newest: ir.Value) -> None:
     """Free a task's blocks, given a pointer to the address of the newest."""
     free = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), [BYTE.as_pointer()]), "free")
-    test, body, end = (builder.append_basic_block() for _ in range(3))
+    test = builder.append_basic_block()
+    body = builder.append_basic_block()
+    end = builder.append_basic_block()
     builder.branch(test)
     builder.position_at_end(test)
     block = builder.inttoptr(builder.load(newest), WORD.as_pointer())

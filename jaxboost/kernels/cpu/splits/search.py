@@ -4,8 +4,9 @@ Gains are never negative, so they are kept and compared as the bits of their flo
 """
 
 import dataclasses
+import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import jax
@@ -29,6 +30,7 @@ _GAIN, _FIRST_ORDER = range(2)  # the emitted functions: the gain, and then each
 _CELLS_PER_NANOSECOND = 2
 _CATEGORY_CELL_COST = 8  # more, in numeric cells
 _NODE_NANOSECONDS = 500
+_REMEMBERED_FORMULAS = 16  # a program that unrolls its levels asks for the same ones at each
 _NO_CELL = 2**31 - 1
 
 
@@ -87,7 +89,7 @@ def best_splits(
     )
     node_cells = (layout.total_cells + _CATEGORY_CELL_COST * layout.category_cells) * channels
     plan = Plan(threads, tasks=nodes, nanoseconds=node_cells // _CELLS_PER_NANOSECOND + _NODE_NANOSECONDS)
-    kernel = Kernel(_search_node, before=_count_nodes, emitted=_emit_formulas(scoring, channels, has_categories))
+    kernel = Kernel(_search_node, before=_count_nodes, emitted=_formulas(scoring, channels, has_categories))
     return kernel.launch(plan, buffers).best
 
 
@@ -95,19 +97,30 @@ def _as_words(tree: PyTree, rows: int) -> jax.Array:
     return jnp.concatenate([lax.bitcast_convert_type(x, np.int32).reshape(rows, -1) for x in jax.tree.leaves(tree)], 1)
 
 
-def _emit_formulas(scoring: Scoring, channels: int, has_categories: bool) -> _Formulas:
-    module = ir.Module()
+def _formulas(scoring: Scoring, channels: int, has_categories: bool) -> _Formulas:
+    shared = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), scoring.shared)
     one_node = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), scoring.own)
-    emit_formula(module, _GAIN, lambda *args: [scoring.gain(*args)], scoring.shared, one_node, channels)
-    if has_categories:
-        for channel in range(channels):
-            order = _in_channel(scoring, channel)
-            emit_formula(module, _FIRST_ORDER + channel, order, scoring.shared, one_node, channels)
-    return _Formulas(str(module), may_be_stored=_is_built_in(scoring.gain) and _is_built_in(scoring.order))
+    leaves, structure = jax.tree.flatten((shared, one_node))
+    return _emit(scoring.gain, scoring.order if has_categories else None, channels, structure, tuple(leaves))
 
 
-def _in_channel(scoring: Scoring, channel: int) -> Callable[..., tuple[Vector, Vector]]:
-    return lambda shared, own, sign, sums: scoring.order(shared, own, sums)[channel]
+@functools.lru_cache(_REMEMBERED_FORMULAS)
+def _emit(
+    gain: Callable, order: Callable | None, channels: int, structure: Hashable, leaves: tuple[jax.ShapeDtypeStruct, ...]
+) -> _Formulas:
+    """The structure and the leaves are those of the formulas' first two arguments."""
+    shared, own = jax.tree.unflatten(structure, leaves)
+    module = ir.Module()
+    emit_formula(module, _GAIN, lambda *args: [gain(*args)], shared, own, channels)
+    if order is None:
+        return _Formulas(str(module), may_be_stored=_is_built_in(gain))
+    for channel in range(channels):
+        emit_formula(module, _FIRST_ORDER + channel, _in_channel(order, channel), shared, own, channels)
+    return _Formulas(str(module), may_be_stored=_is_built_in(gain) and _is_built_in(order))
+
+
+def _in_channel(order: Callable, channel: int) -> Callable[..., tuple[Vector, Vector]]:
+    return lambda shared, own, sign, sums: order(shared, own, sums)[channel]
 
 
 def _is_built_in(formula: Callable) -> bool:
