@@ -20,7 +20,7 @@ from jaxboost.model.status import raise_for
 from jaxboost.model.tree import Tree
 
 if TYPE_CHECKING:
-    from jaxboost.kernels.cpu.forest import Forest
+    from jaxboost.kernels.cpu.predict.tables import Forest
 
 RULES = ("newton", "secant", "gradient")  # files hold a position in this, so a new rule goes last
 _INTERCEPT_TERMS = 3  # of 24 bits each, for the 53 of a float64

@@ -14,12 +14,11 @@ from jaxboost.data.rows import as_numbers
 from jaxboost.data.schema import Schema
 from jaxboost.data.words import floor_words, to_words
 from jaxboost.fork import require_unforked
-from jaxboost.kernels.host import has_numba
 from jaxboost.kernels.xla import forest as xla
 from jaxboost.model.tree import Tree
 
 if TYPE_CHECKING:
-    from jaxboost.kernels.cpu.forest import Forest
+    from jaxboost.kernels.cpu.predict.forest import Forest
 
 _CHUNK_CELLS = 2**20  # of the input, converted at a time by each thread
 _THREAD_WORK = 2**18  # rows times trees and columns that are worth starting a thread for
@@ -73,7 +72,7 @@ def raw_scores(model: Ensemble, X: TableLike, offset: ColumnLike, n_rounds: Arra
     if isinstance(X, jax.Array) or model._is_traced or any(map(is_tracer, (offset, n_rounds, temperature))):
         rows = _device_rows(model, X)
         scores = _device_scores(_score_terms(model), rows, n_rounds, temperature)
-    elif temperature is None and has_numba():
+    elif temperature is None:
         scores = _host_scores(model, X, n_rounds)
     else:
         scores = _xla_host_scores(model, X, n_rounds, temperature)
@@ -87,10 +86,7 @@ def leaf_indices(model: Ensemble, X: TableLike) -> Array:
         rows = _device_rows(model, X)
         leaves = _device_leaves(model.trees, rows, model.status)
         return leaves if is_tracer(model.kept_rounds) else leaves[:, : model.n_rounds]
-    if not has_numba():
-        with jax.ensure_compile_time_eval():
-            return np.array(_device_leaves(model.trees, _device_rows(model, X), model.status))[:, : model.n_rounds]
-    from jaxboost.kernels.cpu.forest import find_leaves
+    from jaxboost.kernels.cpu.predict.forest import find_leaves
 
     forest = model._forest
     table = tables.read(X, model.columns)
@@ -126,7 +122,7 @@ def _temperatures(temperature: Array, n_features: int) -> Array:
 
 
 def _host_scores(model: Ensemble, X: TableLike, n_rounds: Array) -> np.ndarray:
-    from jaxboost.kernels.cpu.forest import sum_leaves
+    from jaxboost.kernels.cpu.predict.forest import sum_leaves
 
     forest = model._forest
     table = tables.read(X, model.columns)
@@ -144,8 +140,8 @@ def _in_chunks(
     run: Callable[[np.ndarray, np.ndarray], object], table: tables.Table, result: np.ndarray, model: Ensemble
 ) -> None:
     """Call `run(rows of the table, those of the result)` for all rows, on threads if there are enough."""
-    from jaxboost.kernels.cpu.compiler import in_parallel
-    from jaxboost.kernels.cpu.forest import BLOCK
+    from jaxboost.kernels.cpu.predict.forest import BLOCK
+    from jaxboost.kernels.cpu.runtime.threads import in_parallel
 
     chunk = BLOCK * max(1, _CHUNK_CELLS // (BLOCK * max(1, len(model.columns))))
 

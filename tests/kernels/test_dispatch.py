@@ -76,7 +76,7 @@ def test_a_fit_survives_cpu_kernels_that_do_not_import(monkeypatch, unchecked):
     X, y = common.table()
     with jax.default_device(jax.devices("cpu")[0]):
         data, config = jb.dataset(X, y), jb.Config(n_estimators=3, max_depth=1, method="newton", intercept=0.0)
-        monkeypatch.setitem(sys.modules, "jaxboost.kernels.cpu.compiler", None)
+        monkeypatch.setitem(sys.modules, "jaxboost.kernels.cpu.backend", None)
         with pytest.raises(ImportError):
             jb.fit(common.squared, data, jb.Config(backend="cpu"))
         with pytest.warns(UserWarning, match="cpu kernels do not work here"):
@@ -84,7 +84,9 @@ def test_a_fit_survives_cpu_kernels_that_do_not_import(monkeypatch, unchecked):
     assert (np.diff(model.history["train"]) < 0).all()
 
 
-def test_the_check_passes_when_first_reached_under_transforms(unchecked):
+def test_the_check_passes_when_first_reached_under_transforms(monkeypatch, unchecked):
+    monkeypatch.setenv("JAXBOOST_CACHE_DIR", "")  # or an earlier verdict would stand in for it
+
     def inside(x):
         assert type(choose("auto", "cpu").backend).__name__ == "Cpu"
         return x

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxboost.kernels.cpu import sparse
 from jaxboost.kernels.cpu.binning import code_rows
+from jaxboost.kernels.cpu.histogram import sparse
 from jaxboost.kernels.dispatch import load
 from jaxboost.kernels.layout import GROUP, Binned, Layout, row_shape
 from jaxboost.kernels.ops import GradientPairs, Scoring, Siblings, Splits
-from jaxboost.trees import split
+from jaxboost.trees.penalties import Penalties
 
 
 @pytest.fixture(params=["xla", "cpu", "tpu", "simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -47,7 +47,7 @@ def bundled(binned):
     edges = np.where(place < layout.size[:, None] - 1, place + 1.0, np.inf)
     X = np.where(binned.by_column.T == 0, np.nan, binned.by_column.T)
     by_row, *_ = code_rows(lambda a, b: X[a:b], rows, edges, layout.size, binned.by_row.dtype, bundled=True)
-    return Binned(by_row[:, :rows], binned.by_column, layout, np.True_)
+    return Binned(by_row[:, :rows], binned.by_column, layout, np.array([True]))
 
 
 def whole_numbers(stats):
@@ -134,7 +134,7 @@ def test_splits_and_sums_match_numpy(backend, rows, features, most, channels, fi
 def test_only_mostly_empty_columns_skip_their_common_code(filled):
     codes = random_table(np.random.default_rng(0), 4096, GROUP, 255, filled).by_row[0]
     common = np.zeros(GROUP, np.uint8)
-    assert sparse.find_common(codes.ravel(), GROUP, common) == (filled < 0.5)
+    assert sparse.find_common(codes, GROUP, common, np.empty(GROUP, np.int8)) == (filled < 0.5)
     if filled < 0.5:
         np.testing.assert_array_equal(common, codes[0])
 
@@ -221,11 +221,12 @@ def test_the_cpu_kernel_scores_bit_for_bit_as_jax_does(channels, bounded):
     sums = rng.integers([[0], [-(10**6)]], 10**6, (nodes, channels, 2, layout.total_cells), np.int32)
     sums[..., :30] = sums[..., layout.start[1] :][..., :30].cumsum(-1)
     totals = sums[..., layout.start[1] :][..., :31].sum(-1, np.int32)
-    penalties = split.Penalties(*(rng.uniform(0, top, channels).astype("f4") for top in (1e5, 1e4, 3e5, 99, 99, 1)))
+    penalties = Penalties(*(rng.uniform(0, top, channels).astype("f4") for top in (1e5, 1e4, 3e5, 99, 99, 1, 3e5)))
     bounds = np.sort(rng.normal(0, 0.5, (nodes, channels, 2)).astype("f4")) if bounded else None
 
-    def choose(name, layout, sums, *numbers):
-        scoring = split.scoring(layout, *numbers, (1, 0) if bounded else (), jnp.float32([[4, 1]]))
+    def choose(name, layout, sums, penalties, totals, bounds):
+        signs = jnp.float32([1, 0]) if bounded else None
+        scoring = grow.scoring(layout, penalties, Node(totals, bounds), signs, jnp.float32([[4, 1]]))
         return load(name, "cpu").best_splits(layout, sums, np.int32(0), np.int32(nodes), scoring)
 
     cpu, xla = (jax.jit(choose, static_argnums=0)(n, layout, sums, penalties, totals, bounds) for n in ("cpu", "xla"))

@@ -2,15 +2,14 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import math
 import os
 import pickle
-import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
+import jaxlib
 from jax.experimental import serialize_executable
 from jax.sharding import make_single_device_sharding
 from jax.tree_util import PyTreeDef
@@ -18,7 +17,6 @@ from jax.tree_util import PyTreeDef
 from jaxboost import cache
 from jaxboost.boosting.run.buffers import LARGE_BYTES
 from jaxboost.kernels.ops import Backend
-from jaxboost.kernels.processor import processor
 
 COMPILER_OPTIONS: dict[str, int | bool] = {"xla_cpu_prefer_vector_width": 512}  # where the processor has such vectors
 if jax.__version_info__ < (0, 11):  # XLA's older CPU emitters compile in half the time, and their code is as fast
@@ -103,5 +101,6 @@ def _environment(device: jax.Device) -> tuple:
 
 @functools.cache
 def _installation() -> tuple:
-    versions = [importlib.metadata.version(name) for name in ("jax", "jaxlib", "numba", "llvmlite")]
-    return cache.source_digest(), versions, sys.version, processor()
+    from jaxboost.kernels.cpu.runtime import machine_code
+
+    return cache.source_digest(), jax.__version__, jaxlib.__version__, machine_code.environment()
