@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxboost import losses
 from jaxboost.boosting.fit import fit, init, refit, step
+from jaxboost.choice import Choice
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, dataset
 from jaxboost.explain import importances, plot, shap_values, trees_table
@@ -18,6 +19,7 @@ from jaxboost.model.tree import Level, Tree
 _ESTIMATORS = ("JaxBoostClassifier", "JaxBoostDistributionRegressor", "JaxBoostRanker", "JaxBoostRegressor")
 
 __all__ = [
+    "Choice",
     "Config",
     "Dataset",
     "Domain",

@@ -9,6 +9,8 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from jaxboost.choice import Choice
+
 MAX_ROWS = 2**30 - 2**16  # every row may round one fixed-point unit up, on top of 2^30 units in all
 MAX_FEATURES = 2**20
 MAX_CELLS = 2**36  # rows times features on one host: codes take two bytes for each, however sparse X is
@@ -25,9 +27,9 @@ Feature = int | str
 
 _CHOICES = {
     "multi_strategy": ("auto", "multi_output_tree", "one_output_per_tree"),
-    "method": ("auto", "newton", "gradient"),
     "backend": ("auto", "xla", "cpu", "cuda"),
 }
+_METHODS = ("auto", "newton", "gradient")
 _COUNTS = {
     "n_estimators": (0, 2**31 - 1),
     "max_depth": (1, MAX_DEPTH),
@@ -66,7 +68,8 @@ class Config:
         early_stopping_rounds: Stop after so many rounds without a lower validation loss, and keep the best round.
         intercept: The starting raw score. None finds the constant that minimises the loss.
         multi_strategy: With several outputs, one tree with vector leaves or one tree for each output.
-        method: "newton", "gradient" (Friedman's, with a line search), or "auto", which trains any loss.
+        method: "newton", "gradient" (Friedman's, with a line search), or "auto", which trains any loss. A
+            `Model.choice` repeats what "auto" chose.
         backend: The kernels that grow trees. "auto" takes the tuned ones for the device.
         n_jobs: Threads of the CPU kernels. None or -1 uses every core.
         random_state: The seed of sampling and rounding.
@@ -89,7 +92,7 @@ class Config:
     early_stopping_rounds: int | None = None
     intercept: Any = None
     multi_strategy: Literal["auto", "multi_output_tree", "one_output_per_tree"] = "auto"
-    method: Literal["auto", "newton", "gradient"] = "auto"
+    method: Literal["auto", "newton", "gradient"] | Choice = "auto"
     backend: Literal["auto", "xla", "cpu", "cuda"] = "auto"
     n_jobs: int | None = None
     random_state: int | jax.Array = 0
@@ -97,6 +100,8 @@ class Config:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             self._require(name, getattr(self, name) in choices, f"one of {', '.join(map(repr, choices))}")
+        is_method = isinstance(self.method, Choice) or (isinstance(self.method, str) and self.method in _METHODS)
+        self._require("method", is_method, f"one of {', '.join(map(repr, _METHODS))}, or a model's choice")
         for name, (low, high) in _COUNTS.items():
             self._require_numbers(name, "iu", low, high, f"a whole number from {low} to {high}")
         for name in _FRACTIONS:

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost.boosting.arithmetic import epsilon
+from jaxboost.boosting.arithmetic import epsilon, finite
 from jaxboost.boosting.leaves import Leaves, Point
 from jaxboost.boosting.run import flow
-from jaxboost.boosting.run.stage import scratch, stage
+from jaxboost.boosting.run.stage import packing_stage, scratch, stage, whole
 from jaxboost.kernels.dispatch import Kernels
 
 _MOST_TRIES = 12  # after which a step is dropped
@@ -70,10 +70,10 @@ def backtrack(leaves: Leaves, terms: jax.Array, first: Trial, must_descend: flow
         shorter, is_rejected = _judge(trial, first.steps, change, must_descend)
         return shorter, Step(trial, point, change), is_rejected
 
-    return flow.repeat(take, first)[1]
+    return flow.repeat(take, first, usually_once=True)[1]
 
 
-@stage
+@packing_stage
 def measure_change(
     before: jax.Array,
     after: jax.Array,
@@ -83,7 +83,8 @@ def measure_change(
     kernels: Kernels,
     capacity: int,
 ) -> Change:
-    changes = [scratch(after - before)]
+    was_and_is_undefined = ~jnp.isfinite(before) & ~jnp.isfinite(after)  # as a correlation is, until scores differ
+    changes = [scratch(jnp.where(was_and_is_undefined, 0, after - finite(before)))]
     if sample is not None:
         counts = (sample[None] > 0) | ~jnp.isfinite(after)  # no row may leave the loss's domain
         changes.append(scratch(jnp.where(counts, changes[0], 0)))
@@ -94,17 +95,17 @@ def measure_change(
     return Change(sums[-1], sums[0], kernels.exact_total(after[0]))
 
 
-@stage
+@packing_stage
 def _judge(trial: Trial, full: jax.Array, change: Change, must_descend: flow.Scalar) -> tuple[Trial, jax.Array]:
     """The trial to make next, and whether there is any need to."""
     rise = change.by_leaf
     moves = trial.size > 0
     rises = moves & must_descend & (rise > 0)
     # A rise within rounding says that there is nothing to gain. It may stay if the other leaves outweigh it.
-    is_real = rise >= epsilon(rise) / 4 * abs(change.loss)
+    is_real = rise >= epsilon(rise) / 4 * abs(finite(change.loss))
     is_outweighed = 2 * jnp.maximum(rise, 0).sum() <= jnp.maximum(-rise, 0).sum()
     is_too_long = (moves & ~jnp.isfinite(rise)) | (rises & is_real)
     is_rejected = is_too_long | (rises & ~is_outweighed)
     shorter = jnp.where(is_too_long & (trial.tries < _MOST_TRIES), trial.size / (2 + trial.tries), np.float32(0))
     size = jnp.where(is_rejected, shorter, trial.size)
-    return Trial(size, size[None] * full, trial.tries + 1, trial.overshot | is_too_long), is_rejected.any()
+    return Trial(size, whole(size[None] * full), trial.tries + 1, trial.overshot | is_too_long), is_rejected.any()

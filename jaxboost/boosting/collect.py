@@ -1,6 +1,7 @@
 """From the records of rounds and the last state to a `Model`."""
 
 import dataclasses
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -8,17 +9,21 @@ import numpy as np
 
 from jaxboost.boosting.loop import Record
 from jaxboost.boosting.problem import Problem
-from jaxboost.boosting.run import flow
+from jaxboost.boosting.review import final_status
+from jaxboost.boosting.run.replay import Flat, stacks
 from jaxboost.boosting.run.transforms import compiled
 from jaxboost.boosting.state import State
+from jaxboost.choice import AUTO_RULES, RULES
 from jaxboost.data.dataset import Dataset
 from jaxboost.kernels.layout import Array
 from jaxboost.kernels.ops import Splits
 from jaxboost.losses.loss import Loss
 from jaxboost.model import assemble
-from jaxboost.model.model import RULES, Model, split_intercept
+from jaxboost.model.model import Model, split_intercept
 from jaxboost.model.tree import Tree
 from jaxboost.trees import levels
+
+Stacked = TypeVar("Stacked")
 
 _BATCH = 64  # rounds whose records are copied from the device together
 
@@ -28,24 +33,26 @@ class Records:
 
     def __init__(self, problem: Problem, state: State) -> None:
         self._batches = [_no_rounds(problem, state)]
-        self._latest: list[Record] = []
+        self._latest: list[Flat[Record]] = []
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Flat[Record]) -> None:
         self._latest.append(record)
-        if len(self._latest) == _BATCH:
-            self._batches, self._latest = [*self._batches, flow.stack(self._latest)], []
+        if len(self._latest) == _BATCH:  # in one statement, which Ctrl-C cannot part
+            self._batches, self._latest = [*self._batches, *stacks(self._latest)], []
 
     def first(self, rounds: int) -> Record:
-        latest = [flow.stack(self._latest)] if self._latest else []
-        return jax.tree.map(lambda array: array[:rounds], joined([*self._batches, *latest]))
+        return jax.tree.map(lambda array: array[:rounds], joined([*self._batches, *stacks(self._latest)]))
 
 
 def _no_rounds(problem: Problem, state: State) -> Record:
     limits = problem.plan.limits
     dtype = state.intercept.dtype
 
-    def by_split(kind: type | np.dtype, *more: int) -> np.ndarray:
-        return np.zeros((0, problem.plan.trees, limits.depth, limits.width, *more), kind)
+    def empty(kind: type | np.dtype, *shape: int) -> jax.Array:
+        return cast(jax.Array, np.zeros((0, *shape), kind))
+
+    def by_split(kind: type | np.dtype, *more: int) -> jax.Array:
+        return empty(kind, problem.plan.trees, limits.depth, limits.width, *more)
 
     splits = Splits(
         count=by_split(np.int32)[..., 0],
@@ -55,16 +62,16 @@ def _no_rounds(problem: Problem, state: State) -> Record:
         missing_left=by_split(bool),
         categories=by_split(np.uint32, problem.train.binned.layout.category_words),
     )
-    steps = np.zeros((0, len(state.intercept), limits.capacity), dtype)
-    cover = np.zeros((0, problem.plan.trees, limits.capacity), dtype)
-    return Record(splits, by_split(dtype), steps, cover, dict.fromkeys(state.losses, np.zeros(0, dtype)))
+    steps = empty(dtype, len(state.intercept), limits.capacity)
+    cover = empty(dtype, problem.plan.trees, limits.capacity)
+    return Record(splits, by_split(dtype), steps, cover, dict.fromkeys(state.losses, empty(dtype)))
 
 
 def on_host(array: Array) -> Array:
     return array if isinstance(array, jax.core.Tracer) else np.asarray(array)
 
 
-def joined(parts: list) -> object:
+def joined(parts: list[Stacked]) -> Stacked:
     """Pytrees whose arrays are concatenated along their first axes."""
 
     def join(*arrays: Array) -> Array:
@@ -109,16 +116,37 @@ def model_of(
     earlier: Model | None,
 ) -> Model:
     """With the first `kept` of these rounds. It takes its classes from the `earlier` model that it came from."""
-    intercept, status, kept, position, memory = jax.tree.map(
-        on_host, (state.intercept, state.fault.status, kept, state.rule.position, memory_of(state))
-    )
+    state = jax.tree.map(on_host, state._replace(scores=None))  # type: ignore[arg-type]
+    kept = on_host(kept)
+    status = final_status(state.progress, state.losses["train"], state.fault.status)
     if isinstance(kept, jax.core.Tracer):
         is_kept = jnp.expand_dims(jnp.arange(len(trees)) < kept, range(1, trees.values.ndim))
         trees = dataclasses.replace(trees, values=jnp.where(is_kept, trees.values, 0))
         history = jax.tree.map(lambda losses: losses * jnp.where(status == 0, 1, np.nan), history)
     else:
         trees = trees[: int(kept)]
+    position = state.rule.position
     xp = position.__array_namespace__()
-    rule = xp.asarray(xp.asarray([RULES.index(rule.name) for rule in problem.plan.rule.rules], np.int32)[position])
-    terms = split_intercept(intercept[0] if loss.n_outputs is None else intercept)
-    return Model(trees, terms, history, status, kept, rule, memory, loss.inverse_link, earlier and earlier.classes)
+    names = [rule.name for rule in problem.plan.rule.rules]
+    rule = xp.asarray(xp.asarray([RULES.index(name) for name in names], np.int32)[position])
+    return Model(
+        trees=trees,
+        intercept_terms=split_intercept(state.intercept[0] if loss.n_outputs is None else state.intercept),
+        history=history,
+        status=status,
+        kept_rounds=kept,
+        rule=rule,
+        resume=memory_of(state) | _choice_of(state, names),
+        inverse_link=loss.inverse_link,
+        classes=None if earlier is None else earlier.classes,
+    )
+
+
+def _choice_of(state: State, names: list[str]) -> dict[str, Array]:
+    """As floats, for `choice.recorded_choice`. "rules" marks those of `AUTO_RULES` that were in use."""
+    choice = state.choice
+    xp = jnp if any(isinstance(part, jax.core.Tracer) for part in (*choice, state.rule.position)) else np
+    positions = xp.asarray([names.index(name) if name in names else -1 for name in AUTO_RULES])
+    is_used = (choice.first_rule <= positions) & (positions <= state.rule.position)
+    parts = {"reason": choice.reason, "start": choice.start, "rules": is_used}
+    return {name: xp.asarray(part, np.float32) for name, part in parts.items()} | {"step": choice.step}

@@ -76,6 +76,7 @@ def penalties(
     l2 = _given_or(given.reg_lambda, jnp.maximum(l2_rows(noise) * row, least))
     min_weight = _given_or(given.min_child_weight, jnp.maximum(leaf_rows * row, least))
     min_weight *= 1 - _fixed_point_error(sums.rows)
+    # Categories are placed whatever the noise. Were they left out, what they explain would count as noise for good.
     return Penalties(
         l2=l2,
         l1=given.reg_alpha * ones,
@@ -83,7 +84,7 @@ def penalties(
         per_leaf=given.leaf_penalty * ones,
         noise=finite(ratio(sums.squares, sums.h)),
         output_weight=ones,
-        min_category_weight=min_weight,
+        min_category_weight=jnp.minimum(min_weight, jnp.maximum(_LEAF_ROWS * row, least)),
     )
 
 

@@ -15,6 +15,7 @@ from jaxboost.boosting.start import probe_at_offsets
 from jaxboost.boosting.state import State
 from jaxboost.boosting.survey import Survey, gradient_sums, weigh
 from jaxboost.boosting.validation import reported_loss
+from jaxboost.choice import STARTS
 
 
 class Smooth(NamedTuple):
@@ -67,7 +68,8 @@ def of_start(problem: Problem, state: State) -> tuple[Smooth, jax.Array, Survey]
         width = window.measure(probe, state.scores.train.g, fixed.clipping, state.survey.spread)
         zero = jnp.zeros((), state.raw.dtype)
         steps = intercept.as_steps(state.intercept, outputs=len(state.raw), capacity=root.capacity)
-        constant = implicit(root, steps, zero, zero, width)[:, 0]
+        is_minimum = state.choice.start == STARTS.index("best")
+        constant = jnp.where(is_minimum, implicit(root, steps, zero, zero, width)[:, 0], state.intercept)
     point = root.point_after(intercept.as_steps(constant, outputs=len(constant), capacity=root.capacity))
     total_weight, clipped_weight, rows = weigh(train.objective.weight, train.clipping, kernels=kernels)
     survey = state.survey._replace(

@@ -60,8 +60,12 @@ def _first_outside_domain(objective: Objective, *, kernels: Kernels) -> jax.Arra
 
 @stage
 def _is_suspect(outside: flow.Scalar, terms: jax.Array, g: jax.Array | None, *, kernels: Kernels) -> jax.Array:
-    total = kernels.total(terms).sum() + (0 if g is None else kernels.total(g).sum())
-    return (outside >= 0) | ~jnp.isfinite(total)
+    return (outside >= 0) | ~are_finite(terms, g, kernels=kernels)
+
+
+def are_finite(*by_row: jax.Array | None, kernels: Kernels) -> jax.Array:
+    """Whether the sums of these arrays over all devices are."""
+    return jnp.isfinite(sum(kernels.total(array).sum() for array in by_row if array is not None))
 
 
 @stage

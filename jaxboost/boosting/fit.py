@@ -14,7 +14,10 @@ from jaxboost.boosting.loop import Record
 from jaxboost.boosting.placement import placed
 from jaxboost.boosting.prepare import prepare
 from jaxboost.boosting.problem import Problem
-from jaxboost.boosting.run.flow import is_traced, is_tracing
+from jaxboost.boosting.round import with_rule_in_use
+from jaxboost.boosting.run.flow import is_traced, is_tracing, read
+from jaxboost.boosting.run.packing import Part
+from jaxboost.boosting.run.replay import Flat
 from jaxboost.boosting.state import State
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, checked
@@ -86,7 +89,7 @@ def init(
     with placed(_problem(loss, data, config, valid)) as problem:
         state = loop.start(problem)
     _raise_if_failed(state, as_loss(loss), data, valid)
-    return resume.with_offsets(problem, state)
+    return _for_user(problem, state)
 
 
 def step(
@@ -101,9 +104,10 @@ def step(
             "This state belongs to other data, another loss, or another validation set. Make one with `init`."
         )
     with placed(problem, state) as problem:
-        state, record = resume.step_afresh(loop.with_rule_in_use(problem, state), state)
+        state, record = resume.step_afresh(with_rule_in_use(problem, state), state)
     _raise_if_failed(state, as_loss(loss), data, valid)
-    return resume.with_offsets(problem, state), (collect.trees_of(problem, data, record), state.losses)
+    state = _for_user(problem, state)
+    return state, (collect.trees_of(problem, data, record), state.losses)
 
 
 def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Config = _DEFAULTS) -> Model:
@@ -157,7 +161,7 @@ def _begin(run: _Run) -> tuple[_Run, State]:
     problem = run.problem
     if run.old_trees is not None and (len(run.old_trees.shape) > 1) != (problem.plan.trees > 1):
         raise ValueError("init_model was fitted with another multi_strategy than this Config has.")
-    state = loop.start(problem)
+    state = loop.start(problem, runs_trials=run.init_model is None)
     history = [_first_losses(state)]
     if run.init_model is not None and run.old_trees is not None:
         state, losses = resume.resume(problem, state, run.data.edges, run.init_model, run.old_trees)
@@ -167,41 +171,63 @@ def _begin(run: _Run) -> tuple[_Run, State]:
 
 
 def _run_rounds(
-    run: _Run, state: State, rounds: int, callback: Callable[[Model], object] | None, progress: bool | None
+    run: _Run, first: State, rounds: int, callback: Callable[[Model], object] | None, progress: bool | None
 ) -> Model:
     from tqdm import tqdm
 
     hosts = hosts_of(run.data.mesh)
     has_callback = any(hosts.gather(callback is not None))
-    records = collect.Records(run.problem, state)
-    first_round = int(state.progress.round)
+    records = collect.Records(run.problem, first)
+    latest = Flat.of(first)
 
     def model_so_far(*, at_best: bool = False) -> Model:
+        state = latest.tree()
+        _raise_if_failed(state, run.loss, run.data, run.valid)
         done = np.asarray(state.progress.round)
-        return run.model(state, records.first(done - first_round), state.progress.best_round if at_best else done)
+        own_rounds = records.first(done - read(first.progress.round))
+        return run.model(state, own_rounds, state.progress.best_round if at_best else done)
 
     def is_stopped() -> bool:
+        model = model_so_far()
         with hosts.together():
-            stops = callback is not None and bool(callback(model_so_far()))
+            stops = callback is not None and bool(callback(model))
         return any(hosts.gather(stops))
 
     done = 0
     try:
         with tqdm(total=rounds, unit="round", disable=_hides_bar(progress), leave=bool(progress)) as bar:
-            for done, (following, record) in enumerate(loop.each_round(run.problem, state, rounds), 1):
+            for done, (state, record) in enumerate(loop.each_round(run.problem, first, rounds), 1):
                 records.add(record)  # before the state, so that Ctrl-C never finds a state without its trees
-                state = following
+                latest = state
                 if bar.update():
-                    bar.set_postfix({name: float(loss) for name, loss in state.losses.items()})
-                if has_callback and done % _CALLBACK_ROUNDS == 0 and not state.fault.status and is_stopped():
+                    bar.set_postfix({name: np.asarray(loss).item() for name, loss in state.tree().losses.items()})
+                if has_callback and done % _CALLBACK_ROUNDS == 0 and is_stopped():
                     break
-        _raise_if_failed(state, run.loss, run.data, run.valid)
         if has_callback and (done % _CALLBACK_ROUNDS or not done):
             is_stopped()
     except KeyboardInterrupt as interrupt:
         interrupt.model = model_so_far() if done else None  # type: ignore[attr-defined]
         raise
-    return model_so_far(at_best=True)
+    model = model_so_far(at_best=True)
+    raise_for(int(model.status))
+    return model
+
+
+def _for_user(problem: Problem, state: State) -> State:
+    """Made of true arrays, and knowing which offsets its scores include."""
+    state = jax.tree.map(_true_array, state)
+    offsets = problem.train.offset, None if problem.valid is None else problem.valid.offset
+    return state._replace(scores=state.scores._replace(offsets=offsets))
+
+
+def _true_array(leaf: Array | Part) -> Array:
+    if isinstance(leaf, Part):
+        return np.asarray(leaf)
+    if isinstance(leaf, jax.core.Tracer) or not isinstance(leaf, jax.Array):
+        return leaf
+    # The results of a program that was read from disk have an unpickled layout, which `lax.scan` takes for another.
+    shards = [shard.data for shard in leaf.addressable_shards]
+    return jax.make_array_from_single_device_arrays(leaf.shape, leaf.sharding, shards)
 
 
 def _hides_bar(progress: bool | None) -> bool | None:
@@ -243,7 +269,7 @@ def _precision(data: Dataset, *, may_switch: bool) -> contextlib.AbstractContext
 def _raise_if_failed(state: State, loss: Loss, data: Dataset, valid: Dataset | None) -> None:
     if isinstance(state.fault.status, jax.core.Tracer):
         return
-    status, slot, in_valid = map(int, jax.device_get(state.fault))
+    status, slot, in_valid = map(read, state.fault)
     if status == Status.OK:
         return
     where = ""

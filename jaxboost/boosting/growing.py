@@ -12,7 +12,7 @@ from jaxboost.boosting.arithmetic import ratio, scaled
 from jaxboost.boosting.leaves import sum_by_leaf
 from jaxboost.boosting.problem import Problem
 from jaxboost.boosting.rule import Gradients, LeafSums, Round
-from jaxboost.boosting.run.stage import scratch, stage
+from jaxboost.boosting.run.stage import packing_stage, scratch, stage, whole
 from jaxboost.boosting.sampling import Purpose, key_for, sample_features
 from jaxboost.kernels import random_numbers
 from jaxboost.kernels.dispatch import GradientSums, Kernels
@@ -103,7 +103,7 @@ def for_trees(function: Callable[..., Result], *stacked: object) -> Result:
     return jax.tree.map(lambda part: part[None], function(*jax.tree.map(lambda part: part[0], stacked)))
 
 
-@stage
+@packing_stage
 def _to_fixed_point(
     sums: GradientSums, penalties: Penalties, seed: jax.Array, number: jax.Array, *, trees: int, balances: bool
 ) -> _FixedPoint:
@@ -119,7 +119,7 @@ def _to_fixed_point(
     return jax.vmap(of_tree)(*by_tree)
 
 
-@stage
+@packing_stage
 def _grow(
     binned: Binned,
     gradients: Gradients,
@@ -156,7 +156,8 @@ def _grow(
     by_tree = jax.tree.map(lambda part: part.reshape(trees, -1, len(weight)), searched)
     splits, gain, leaf, usage = for_trees(grow_one, by_tree, units, features, usage)
     sums = _sum_leaves(gradients, weight, leaf, kernels=kernels, capacity=limits.capacity)
-    return Partition(splits, gain, leaf, sums, usage)
+    # Packed with the splits, the sums would lie elsewhere for each depth, and their readers would compile again.
+    return Partition(splits, gain, whole(leaf), jax.tree.map(whole, sums), whole(usage))
 
 
 @stage

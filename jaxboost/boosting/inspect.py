@@ -18,8 +18,8 @@ def working_derivatives(loss: Loss, raw: ArrayLike, y: ArrayLike) -> tuple[str, 
     scores = np.asarray(raw, float)
     data = dataset(np.zeros((len(scores), 1)), y, offset=scores)
     with placed(prepare(loss, data, Config(intercept=0.0), None)) as problem:
-        state = loop.start(problem)
+        state = loop.start(problem, runs_trials=False)
         rule = problem.plan.rule.narrowed(state.rule)
         gradients, _ = rule.gradients(begin_round(problem, state), state.rule)
     g, h = (part.T[: len(scores)].reshape(scores.shape) for part in jax.device_get(gradients))
-    return rule.rules[int(state.rule.position)].name, g, h
+    return rule.in_use.name, g, h

@@ -3,6 +3,7 @@
 Constants are kept as the steps of a tree with one leaf, from the offsets.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -22,7 +23,10 @@ from jaxboost.kernels.dispatch import Kernels
 FEW_LEVELS = 2  # a convex loss needs only a start inside its domain
 _UNIT_LEVELS = np.array([1, -1, 0.5, 2, -2, 4, -4], np.float32)
 _FAR_OFF = 1e3  # spreads
+_ABOUT_AS_STEEP = 0.9
 _MOST_SWEEPS = 30
+_MOST_RETREATS = 3
+_CAUTION = 32.0  # by which each retreat shortens the first trial
 _MOST_NEWTON_STEPS = 12
 _FARTHER = 64  # times as far as the search went, where an unbounded loss is still falling
 _CLEARLY = 0.01  # of the losses' size
@@ -40,12 +44,14 @@ class Height(NamedTuple):
         loss: The sum of its finite terms.
         size: That of their sizes, which its rounding goes by.
         undefined: How many terms are not finite.
+        bottomless: How many of those are -inf.
         G, abs_G, H: (outputs,) the sums of g, |g| and h.
     """
 
     loss: jax.Array
     size: jax.Array
     undefined: jax.Array
+    bottomless: jax.Array
     G: jax.Array
     abs_G: jax.Array
     H: jax.Array
@@ -79,8 +85,8 @@ def height_at(root: Leaves, steps: jax.Array) -> Height:
 @stage
 def height_of(point: Point, *, kernels: Kernels) -> Height:
     terms = finite(point.terms)
-    loss, size, undefined = totals(kernels, jnp.concatenate([terms, abs(terms), 1.0 - jnp.isfinite(point.terms)]))[0]
-    return Height(loss, size, undefined, *kernels.total(point.g, abs(point.g), point.h))
+    parts = jnp.concatenate([terms, abs(terms), ~jnp.isfinite(point.terms), point.terms == -np.inf])
+    return Height(*totals(kernels, parts)[0], *kernels.total(point.g, abs(point.g), point.h))
 
 
 @stage
@@ -122,6 +128,13 @@ def lowest_level(profile: Profile) -> jax.Array:
     return profile.levels[is_as_low.argmax()]
 
 
+@stage
+def steepest_level(profile: Profile) -> jax.Array:
+    """The first of those that are about as steep as any, among those where the loss is defined for the most rows."""
+    steepness = jnp.where(profile.undefined == profile.undefined.min(), profile.steepness, -1)
+    return profile.levels[(steepness >= _ABOUT_AS_STEEP * steepness.max()).argmax()]
+
+
 class Minimum(NamedTuple):
     """The (outputs, capacity) steps to a local minimum.
 
@@ -136,9 +149,12 @@ class Minimum(NamedTuple):
 
 
 class _Descent(NamedTuple):
+    """`retreats` counts the sweeps that jumped over a minimum to a higher loss, and were taken back."""
+
     steps: jax.Array
     height: Height
     sweeps: jax.Array
+    retreats: jax.Array
 
 
 def minimise(root: Leaves, level: jax.Array, spread: jax.Array) -> Minimum:
@@ -154,16 +170,15 @@ def minimise(root: Leaves, level: jax.Array, spread: jax.Array) -> Minimum:
 
     def sweep(old: _Descent) -> tuple[_Descent, None, jax.Array]:
         def along(output: flow.Scalar, steps: jax.Array) -> jax.Array:
-            lines = _line(steps, start, output, old.height, spread)
+            lines = _line(steps, start, output, old, spread)
             return _moved(steps, output, line_search(slopes_after, lines))
 
         steps = _newton_steps(root, old.steps) if outputs > 1 else old.steps
         steps = flow.for_loop(outputs, along, steps)
-        height = height_at(root, steps)
-        sweeps, again = _needs_another_sweep(old, steps, height, spread)
-        return _Descent(steps, height, sweeps), None, again
+        new, again = _after_sweep(old, steps, height_at(root, steps), spread)
+        return new, None, again
 
-    lowest, _ = flow.repeat(sweep, _Descent(start, first, zeros((), np.int32)))
+    lowest, _ = flow.repeat(sweep, _Descent(start, first, zeros((), np.int32), zeros((), np.int32)))
     farther = height_at(root, _farther(start, lowest.steps))
     is_unbounded, is_enclosed = _beyond(first, lowest.height, farther)
     steps = _centred(root, lowest) if outputs > 1 else lowest.steps
@@ -179,17 +194,20 @@ def _sum_gradient(g: jax.Array, *, kernels: Kernels) -> tuple[jax.Array, jax.Arr
 @stage
 def _slopes(G: jax.Array, abs_G: jax.Array, first_H: jax.Array, *, capacity: int, tilts: bool) -> jax.Array:
     if tilts:  # without curvature there may be many equal minima, and a slight tilt picks the lowest from any start
-        slope = G + jnp.where(first_H == 0, _TILT * epsilon(G) * abs_G, 0)
+        rounding = epsilon(G) * abs_G
+        slope = jnp.where(first_H == 0, G + _TILT * rounding, jnp.where(abs(G) <= rounding, 0, G))
     else:  # a flat direction stays where it is
         slope = jnp.where(abs(G) <= _NO_SLOPE * epsilon(G) * abs_G, 0, G)
     return jnp.where(jnp.arange(capacity)[None] == 0, slope[:, None], 0)
 
 
 @stage
-def _line(steps: jax.Array, start: jax.Array, output: flow.Scalar, height: Height, spread: jax.Array) -> Lines:
+def _line(steps: jax.Array, start: jax.Array, output: flow.Scalar, last: _Descent, spread: jax.Array) -> Lines:
+    height = last.height
     score = steps[output, 0]
     precision = epsilon(steps)
     longest = jnp.where(score == start[0, 0], jnp.minimum(spread, 1 + abs(score)), abs(score) / _FARTHER)
+    longest /= _CAUTION ** last.retreats.astype(steps.dtype)
     newton = abs(height.G[output]) / height.H[output]
     guess = jnp.where(newton > precision * longest, jnp.minimum(newton, longest), longest)
     zero = jnp.zeros_like(score)
@@ -214,13 +232,19 @@ def _moved(steps: jax.Array, output: flow.Scalar, minima: Minima) -> jax.Array:
 
 
 @stage
-def _needs_another_sweep(old: _Descent, steps: jax.Array, new: Height, spread: jax.Array) -> tuple[jax.Array, ...]:
-    """One output needs a second only for precision, if it has come from afar."""
+def _after_sweep(old: _Descent, steps: jax.Array, height: Height, spread: jax.Array) -> tuple[_Descent, jax.Array]:
+    """The descent, and whether to sweep again. One output needs that only for precision, if it has come from afar."""
     sweeps = old.sweeps + 1
+    fall = old.height.loss - height.loss
     if len(steps) == 1:
-        return sweeps, (sweeps == 1) & (abs(old.steps[0, 0]) > 2 * abs(steps[0, 0]) + spread)
-    has_fallen = old.height.loss - new.loss > 4 * epsilon(steps) * abs(new.loss)
-    return sweeps, (sweeps == 1) | (has_fallen & (sweeps < _MOST_SWEEPS))
+        again = (sweeps == 1) & (abs(old.steps[0, 0]) > 2 * abs(steps[0, 0]) + spread)
+    else:
+        again = (sweeps == 1) | ((fall > 4 * epsilon(steps) * abs(height.loss)) & (sweeps < _MOST_SWEEPS))
+    rounding = finite(_FARTHER * epsilon(steps) * (old.height.size + height.size))
+    has_risen = (~(fall >= -rounding) | (height.undefined > old.height.undefined)) & (height.bottomless == 0)
+    forward = _Descent(steps, height, sweeps, old.retreats), again
+    back = old._replace(retreats=old.retreats + 1), old.retreats < _MOST_RETREATS
+    return jax.tree.map(functools.partial(jnp.where, has_risen), back, forward)
 
 
 @stage
@@ -233,7 +257,7 @@ def _beyond(first: Height, lowest: Height, farther: Height) -> tuple[jax.Array, 
     """`Minimum.is_unbounded` and `is_enclosed`."""
     margin = _CLEARLY * (abs(first.loss) + abs(lowest.loss))
     is_defined = farther.undefined <= lowest.undefined
-    has_overflowed = lowest.undefined > first.undefined
+    has_overflowed = (lowest.bottomless > first.bottomless) | (lowest.loss == -np.inf)
     is_unbounded = has_overflowed | (is_defined & (farther.loss < lowest.loss - margin))
     fall = first.loss - lowest.loss
     return is_unbounded, ~is_defined | (farther.loss - lowest.loss >= _CLEARLY * fall)

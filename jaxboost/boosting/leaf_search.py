@@ -13,7 +13,7 @@ from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.line_search import Lines, Minima, line_search
 from jaxboost.boosting.rule import LeafValues, Round
 from jaxboost.boosting.run import flow
-from jaxboost.boosting.run.stage import stage
+from jaxboost.boosting.run.stage import packing_stage, stage, whole
 from jaxboost.boosting.settings import AUTOMATIC, GivenPenalties
 
 _REACH = 1e7  # guesses
@@ -48,7 +48,7 @@ def search_leaves(round_: Round, leaves: Leaves, guess: jax.Array, *, roughly: b
     return flow.for_loop(1 if together else len(guess), search, nothing)
 
 
-@stage
+@packing_stage
 def _lines(
     solution: Solution,
     guess: jax.Array,
@@ -70,7 +70,7 @@ def _lines(
         size = abs(guess[output])[None]
         length = jnp.where(size > 0, size, size.max())
     return Lines(
-        origin=jnp.where(solution.is_minimum, solution.values, 0),
+        origin=whole(jnp.where(solution.is_minimum, solution.values, 0)),
         direction=direction,
         l2=jnp.maximum(given.reg_lambda, 0),
         l1=given.reg_alpha,
@@ -82,7 +82,7 @@ def _lines(
     )
 
 
-@stage
+@packing_stage
 def _record(solution: Solution, lines: Lines, minima: Minima) -> Solution:
     has_moved = lines.direction != 0
     values = jnp.where(has_moved, minima.length * lines.direction, solution.values)

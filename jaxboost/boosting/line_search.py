@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxboost.boosting.arithmetic import epsilon
 from jaxboost.boosting.run import flow
-from jaxboost.boosting.run.stage import stage
+from jaxboost.boosting.run.stage import packing_stage, whole
 
 _MOST_PASSES = 256
 _FASTEST_GROWTH = 3  # doublings of a trial in one pass, while the minimum is not yet bracketed
@@ -83,7 +83,7 @@ def line_search(slopes_after: Callable[[jax.Array], jax.Array], lines: Lines) ->
     return _minima(flow.while_loop(lambda bracket: bracket.goes_on, narrow, bracket))
 
 
-@stage
+@packing_stage
 def _open(lines: Lines, slopes: jax.Array) -> _Bracket:
     # The slope at 0 gives only the way: a row that sits on a kink has either sign there, as rounding falls.
     slope = _slope_along(lines, lines.origin, slopes)
@@ -104,7 +104,7 @@ def _open(lines: Lines, slopes: jax.Array) -> _Bracket:
     return _ready_for_trial(lines, bracket)
 
 
-@stage
+@packing_stage
 def _narrow(lines: Lines, old: _Bracket, slopes: jax.Array) -> _Bracket:
     slope = old.way * _slope_along(lines, old.steps, slopes)
     flat = _FLAT * epsilon(slope) * old.steepness
@@ -134,14 +134,16 @@ def _narrow(lines: Lines, old: _Bracket, slopes: jax.Array) -> _Bracket:
     return _ready_for_trial(lines, new._replace(trial=trial))
 
 
-@stage
+@packing_stage
 def _minima(bracket: _Bracket) -> Minima:
     return Minima(bracket.way * jnp.where(bracket.near > 0, _crossing(bracket, 0), 0), bracket.rises)
 
 
 def _ready_for_trial(lines: Lines, bracket: _Bracket) -> _Bracket:
     steps = lines.origin + bracket.way * bracket.trial * lines.direction
-    return bracket._replace(steps=steps, goes_on=_is_wide(lines, bracket).any() & (bracket.passes < _MOST_PASSES))
+    return bracket._replace(
+        steps=whole(steps), goes_on=_is_wide(lines, bracket).any() & (bracket.passes < _MOST_PASSES)
+    )
 
 
 def _slope_along(lines: Lines, steps: jax.Array, slopes: jax.Array) -> jax.Array:

@@ -2,7 +2,7 @@
 
 Coupled outputs or leaves are solved by Steihaug's preconditioned conjugate gradients, which need only products with
 the Hessian: memory does not grow as outputs², a singular direction is never entered, and negative curvature ends the
-solve. Many outputs that meet only in sums, as in softmax, take the diagonal step: it converges in fewer, cheaper rounds.
+solve. Many outputs that meet only in sums, as in softmax, take the diagonal step, which needs fewer, cheaper rounds.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxboost.boosting.arithmetic import epsilon, scaled
 from jaxboost.boosting.leaves import Leaves, of_rows
 from jaxboost.boosting.run import flow
-from jaxboost.boosting.run.stage import loss_stage, stage
+from jaxboost.boosting.run.stage import loss_stage, packing_stage, stage, whole
 from jaxboost.losses.objective import Objective
 from jaxboost.trees.gain import leaf_value
 
@@ -79,15 +79,15 @@ def _hessian_times(
     return objective.hessian_times(raw, scaled(of_rows(steps, leaf), sample))
 
 
-@stage
+@packing_stage
 def _begin(system: NewtonSystem, *, together: bool) -> _Solver:
     residual = system.G - jnp.clip(system.G, -system.l1, system.l1)
     direction = diagonal_step(system)
     size = -_dot(residual, direction, together)
-    return _Solver(jnp.zeros_like(residual), residual, direction, size, size, size > 0)
+    return _Solver(jnp.zeros_like(residual), residual, whole(direction), size, size, size > 0)
 
 
-@stage
+@packing_stage
 def _iterate(system: NewtonSystem, old: _Solver, product: jax.Array, index: flow.Scalar, *, together: bool) -> _Solver:
     """`product` is the Hessian times the direction. If the very first direction has no curvature, it is the step."""
     l2 = system.l2[:, None]
@@ -100,7 +100,7 @@ def _iterate(system: NewtonSystem, old: _Solver, product: jax.Array, index: flow
     preconditioned = diagonal_step(system._replace(G=residual, l1=jnp.zeros_like(system.l1)))
     size = -_dot(residual, preconditioned, together)
     direction = preconditioned + size / jnp.where(goes_on, old.size, 1) * old.direction
-    return _Solver(old.steps + length * old.direction, residual, direction, size, old.first_size, goes_on)
+    return _Solver(old.steps + length * old.direction, residual, whole(direction), size, old.first_size, goes_on)
 
 
 def _dot(left: jax.Array, right: jax.Array, together: bool) -> jax.Array:

@@ -10,7 +10,7 @@ import jax
 from jaxboost.boosting.problem import Problem
 from jaxboost.boosting.run.flow import is_traced, is_tracing
 from jaxboost.boosting.run.sharding import on_mesh
-from jaxboost.boosting.run.stage import running_on
+from jaxboost.boosting.run.stage import packed, running_on, tracing
 from jaxboost.boosting.run.transforms import compiled
 from jaxboost.boosting.state import Scores, State
 from jaxboost.kernels.layout import Binned
@@ -18,9 +18,16 @@ from jaxboost.kernels.layout import Binned
 Result = TypeVar("Result")
 Part = Callable[..., tuple[State, Result]]
 
+_MOST_SCORES = 2**19
+
 
 def runs_in_stages(problem: Problem) -> bool:
     return problem.plan.mesh is None and not is_tracing()
+
+
+def is_small(problem: Problem) -> bool:
+    """Whether a plain round is so short that the host's time counts, and its arrays so few that two rounds' fit."""
+    return runs_in_stages(problem) and problem.train.objective.outputs * problem.plan.limits.rows <= _MOST_SCORES
 
 
 def device_of(binned: Binned) -> jax.Device | None:
@@ -34,15 +41,18 @@ def device_of(binned: Binned) -> jax.Device | None:
 def placed(problem: Problem, *others: object) -> Iterator[Problem]:
     """The block in which the parts of a fit run: plainly, unless the problem or one of its `others` is traced."""
     if is_traced(problem, others):
-        yield problem
+        with tracing():
+            yield problem
         return
     with jax.core.eval_context():  # outside any `vmap` or `grad` that the fit does not depend on
         if problem.plan.mesh is not None:
-            yield problem
+            with tracing():
+                yield problem
             return
         device = device_of(problem.train.binned) or jax.local_devices()[0]
         with running_on(device, problem.plan.kernels.backend):
-            yield jax.device_put(problem, device)
+            train, valid, constraints = jax.device_put((problem.train, problem.valid, problem.constraints), device)
+            yield Problem(train, valid, packed(problem.settings), constraints, problem.plan)
 
 
 def part_of_fit(function: Part[Result]) -> Part[Result]:
@@ -57,8 +67,8 @@ def part_of_fit(function: Part[Result]) -> Part[Result]:
     def as_one_program(problem: Problem, state: State | None, *args: object) -> tuple[State, Result]:
         if problem.plan.mesh is None:
             return function(problem, state, *args)
-        scores, (state, result) = on_mesh(on_device, problem.plan.mesh, problem, state, *args)
-        return state._replace(scores=scores), result
+        scores, (rest, result) = on_mesh(on_device, problem.plan.mesh, problem, state, *args)
+        return rest._replace(scores=scores), result
 
     @functools.wraps(function)
     def call(problem: Problem, state: State | None, *args: object) -> tuple[State, Result]:

@@ -14,9 +14,11 @@ from jaxboost.boosting.rules.auto import Auto
 from jaxboost.boosting.rules.gradient import Gradient
 from jaxboost.boosting.rules.newton import Newton
 from jaxboost.boosting.rules.secant import Secant
+from jaxboost.boosting.rules.trust_region import TrustRegion
 from jaxboost.boosting.run.flow import is_traced
 from jaxboost.boosting.settings import Settings
 from jaxboost.boosting.weight_clipping import clipping_of
+from jaxboost.choice import AUTO_RULES, Choice
 from jaxboost.config import MAX_HISTOGRAM_BYTES, MAX_LEAVES, MAX_MODEL_BYTES, MAX_SCORES, Config, Number
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.shards import AXIS, hosts_of
@@ -81,6 +83,7 @@ def _prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -
         trees=trees,
         samples_rows=_may_sample(config.subsample),
         samples_features=_may_sample(config.colsample_bytree) or _may_sample(config.colsample_bylevel),
+        start=_start(config),
         reports_sum=loss.over == "dataset",
         mesh=data.mesh,
     )
@@ -90,10 +93,18 @@ def _prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -
 def _rule(config: Config, loss: Loss) -> Auto:
     couples_rows = loss.over != "row"
     if config.method == "newton":
-        return Auto((Newton(couples_rows=couples_rows),))
+        return Auto((Newton(couples_rows=couples_rows),), is_named=True)
     if config.method == "gradient":
-        return Auto((Gradient(),))
-    return Auto((Newton(safeguarded=True, couples_rows=couples_rows), Secant()), ends_at_best=True)
+        return Auto((Gradient(),), is_named=True)
+    names = config.method.rules if isinstance(config.method, Choice) else AUTO_RULES
+    rules = Newton(safeguarded=True, couples_rows=couples_rows), Secant(), TrustRegion(couples_rows)
+    return Auto(tuple(rule for rule in rules if rule.name in names))
+
+
+def _start(config: Config) -> str | None:
+    if isinstance(config.method, Choice):
+        return config.method.start
+    return None if config.method == "auto" else "best"
 
 
 def _may_sample(share: Number) -> bool:

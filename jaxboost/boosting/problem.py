@@ -36,6 +36,8 @@ class Plan:
     Attributes:
         trees: How many a round grows: one, or one for each output.
         samples_rows, samples_features: Whether the shares may be below 1.
+        keeps_sample: Whether every round takes the same sample of rows, as in a trial.
+        start: A name in `choice.STARTS`, or None if trials may choose it, and the rule and the step.
         reports_sum: Whether the loss is reported as its function returns it, and not as a mean over rows.
         mesh: The devices that rows are spread over, or None.
     """
@@ -46,8 +48,10 @@ class Plan:
     trees: int
     samples_rows: bool
     samples_features: bool
+    start: str | None
     reports_sum: bool
     mesh: Mesh | None
+    keeps_sample: bool = False
 
 
 @jax.tree_util.register_dataclass

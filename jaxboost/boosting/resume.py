@@ -1,6 +1,7 @@
 """Going on from a fitted model, or from a state that was made with other targets, weights or offsets."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -14,21 +15,23 @@ from jaxboost.boosting.collect import memory_of
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.faults import fault_if
 from jaxboost.boosting.leaves import Point, evaluate
-from jaxboost.boosting.loop import Record, advance, with_rule_in_use
+from jaxboost.boosting.loop import Record, advance, choose_by_trials
 from jaxboost.boosting.placement import part_of_fit
 from jaxboost.boosting.probes import Probe
 from jaxboost.boosting.problem import Problem
+from jaxboost.boosting.round import with_rule_in_use
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import stage
 from jaxboost.boosting.settings import ENDLESS_PATIENCE
-from jaxboost.boosting.state import Fault, Progress, Scores, State, Watched
+from jaxboost.boosting.state import Chosen, Fault, Progress, Scores, State, Watched
 from jaxboost.boosting.survey import weigh
+from jaxboost.choice import AUTO_RULES, FIRST_TRIED, RULES, Reason
 from jaxboost.config import MAX_DEPTH
 from jaxboost.data.dataset import Dataset
 from jaxboost.kernels.layout import Array, Binned
 from jaxboost.losses.loss import Loss
 from jaxboost.model.assemble import route_tree
-from jaxboost.model.model import RULES, Model
+from jaxboost.model.model import Model
 from jaxboost.model.recode import with_columns
 from jaxboost.model.status import Status
 from jaxboost.model.tree import Tree
@@ -60,7 +63,9 @@ class _Replay(NamedTuple):
     fault: Fault
 
 
-def resume(problem: Problem, state: State, edges: Array, model: Model, trees: Tree) -> tuple[State, dict[str, Array]]:
+def resume(
+    problem: Problem, state: State, edges: jax.Array, model: Model, trees: Tree
+) -> tuple[State, Mapping[str, Array]]:
     """The state after the model's trees, and the losses of these data after each of them."""
     memory = {
         name: model.resume[name].astype(unset.dtype) if name in model.resume else unset
@@ -73,8 +78,43 @@ def resume(problem: Problem, state: State, edges: Array, model: Model, trees: Tr
         rule=state.rule._replace(states=rule_states),
     )
     if not len(trees):
-        return state, {name: np.zeros(0, loss.dtype) for name, loss in state.losses.items()}
-    return _add_trees(problem, state, edges, _bare(trees, state), model.rule, model.status)
+        no_losses = {name: np.zeros(0, loss.dtype) for name, loss in state.losses.items()}
+        return _with_choice_of(problem, state, model), no_losses
+    numbers = np.arange(1, len(trees) + 1, dtype=np.int32)
+    state, losses = _add_trees(problem, state, edges, _bare(trees, state), numbers, model.rule, model.status)
+    return _with_choice_of(problem, state, model), losses
+
+
+def _with_choice_of(problem: Problem, state: State, model: Model) -> State:
+    """A choice that trials made for the model stands. Otherwise they are run now, if the loss calls for them."""
+    if problem.plan.start is not None:
+        return state
+    if "reason" not in model.resume:
+        return choose_by_trials(problem, state, may_restart=False)
+    old = {name: model.resume[name] for name in ("reason", "start", "rules", "step")}
+    state, open_reason = _inherit(problem, state, old, model.rule)
+    tried = choose_by_trials(
+        problem, state._replace(choice=state.choice._replace(reason=open_reason)), may_restart=False
+    )
+    return tried._replace(choice=tried.choice._replace(reason=state.choice.reason))
+
+
+@part_of_fit
+def _inherit(problem: Problem, state: State, old: dict[str, jax.Array], last_rule: Array) -> tuple[State, jax.Array]:
+    choice, position, open_reason = _inherited(state.choice, state.rule.position, old, last_rule)
+    return state._replace(choice=choice, rule=state.rule._replace(position=position)), open_reason
+
+
+@stage
+def _inherited(
+    new: Chosen, position: jax.Array, old: dict[str, jax.Array], last_rule: Array
+) -> tuple[Chosen, jax.Array, jax.Array]:
+    """The choice, the position of the rule in use, and the reason that is left for trials."""
+    was_tried = old["reason"] >= FIRST_TRIED
+    last_position = (np.array([RULES.index(name) for name in AUTO_RULES]) == last_rule).argmax().astype(np.int32)
+    kept = Chosen(old["reason"], old["start"], old["rules"].argmax(), old["step"], new.steepest)
+    choice = jax.tree.map(lambda kept, new: jnp.where(was_tried, kept, new).astype(new.dtype), kept, new)
+    return choice, jnp.where(was_tried, last_position, position), jnp.where(was_tried, Reason.SMOOTH, new.reason)
 
 
 def _bare(trees: Tree, state: State) -> Tree:
@@ -85,13 +125,13 @@ def _bare(trees: Tree, state: State) -> Tree:
 
 @part_of_fit
 def _add_trees(
-    problem: Problem, state: State, edges: Array, trees: Tree, last_rule: Array, status: Array
-) -> tuple[State, dict[str, Array]]:
+    problem: Problem, state: State, edges: jax.Array, trees: Tree, numbers: jax.Array, last_rule: Array, status: Array
+) -> tuple[State, dict[str, jax.Array]]:
     plan = problem.plan
     objective = problem.train.objective
     capacity = _limits_of(trees).capacity
 
-    def add(old: _Replay, entry: tuple[Tree, Array]) -> tuple[_Replay, dict[str, jax.Array]]:
+    def add(old: _Replay, entry: tuple[Tree, jax.Array]) -> tuple[_Replay, dict[str, jax.Array]]:
         tree, number = entry
         steps, forgets = _steps_of(
             tree.values,
@@ -116,7 +156,7 @@ def _add_trees(
         return _Replay(raw, terms, after.watched, best_round, after.fault), losses | {"valid": after.loss}  # type: ignore[arg-type]
 
     first = _Replay(state.raw, state.scores.train.terms, state.scores.valid, state.progress.best_round, state.fault)
-    last, losses = flow.scan(add, first, (trees, np.arange(1, len(trees) + 1, dtype=np.int32)))
+    last, losses = flow.scan(add, first, (trees, numbers))
     before, after = lax.stop_gradient((first.terms, last.terms)) if flow.is_tracing() else (first.terms, last.terms)
     change = measure_change(before, after, None, None, kernels=plan.kernels, capacity=plan.limits.capacity)
     rules = np.array([RULES.index(rule.name) for rule in plan.rule.rules], np.int32)
@@ -154,7 +194,15 @@ def _after_trees(
     )
     best_round = jnp.where(patience < ENDLESS_PATIENCE, ending.best_round, ending.rounds)
     fall = jnp.nan_to_num(-ending.change.sum())
-    progress = Progress(jnp.asarray(ending.rounds), best_round, jnp.zeros_like(fall), fall, fault.status == Status.OK)
+    progress = Progress(
+        round=jnp.asarray(ending.rounds),
+        best_round=best_round,
+        excess=jnp.zeros_like(fall),
+        fall=fall,
+        has_learned=jnp.array(True),
+        is_misled=jnp.array(False),
+        is_running=fault.status == Status.OK,
+    )
     in_order, last_rule, first_position = rules
     return progress, jnp.maximum((in_order == last_rule).argmax(), first_position).astype(np.int32), fault
 
@@ -166,7 +214,7 @@ def _limits_of(trees: Tree) -> Limits:
 
 @stage
 def _steps_of(
-    values: jax.Array, number: Array, patience: jax.Array, *, rounds: int, by_output: bool, capacity: int
+    values: jax.Array, number: jax.Array, patience: jax.Array, *, rounds: int, by_output: bool, capacity: int
 ) -> tuple[jax.Array, jax.Array]:
     """One round's steps; and whether it is so long ago that early stopping would not look back beyond it."""
     steps = values if by_output else values.reshape(len(values), -1).T
@@ -174,7 +222,7 @@ def _steps_of(
 
 
 @stage
-def _leaves_in(trees: Tree, binned: Binned, edges: Array, fault: Fault) -> tuple[jax.Array, Fault]:
+def _leaves_in(trees: Tree, binned: Binned, edges: jax.Array, fault: Fault) -> tuple[jax.Array, Fault]:
     """The (trees, rows) leaves in one round's trees. It is a fault if the bins cannot tell them."""
     stack = trees if trees.shape else jax.tree.map(lambda array: array[None], trees)
     leaf, fits = lax.map(lambda tree: route_tree(tree, binned, edges), stack)
@@ -191,7 +239,7 @@ def _point_at(problem: Problem, raw: jax.Array) -> Point:
     return evaluate(objective, fixed, probe.no_steps, probe.root.of_row)._replace(raw=raw)
 
 
-def refitted(problem: Problem, state: State, edges: Array, trees: Tree, rounds: Array) -> tuple[State, Record]:
+def refitted(problem: Problem, state: State, edges: jax.Array, trees: Tree, rounds: jax.Array) -> tuple[State, Record]:
     """The last state and the records of rounds that keep these trees' splits. Only the first `rounds` are real."""
     return _refit(problem, state, edges, _bare(trees, state), rounds, np.arange(len(trees), dtype=np.int32))
 
@@ -203,21 +251,15 @@ def with_limits_of(problem: Problem, trees: Tree) -> Problem:
 
 @part_of_fit
 def _refit(
-    problem: Problem, state: State, edges: Array, trees: Tree, rounds: Array, numbers: Array
+    problem: Problem, state: State, edges: jax.Array, trees: Tree, rounds: jax.Array, numbers: jax.Array
 ) -> tuple[State, Record]:
-    def one_round(state: State, entry: tuple[Tree, Array]) -> tuple[State, Record]:
+    def one_round(state: State, entry: tuple[Tree, jax.Array]) -> tuple[State, Record]:
         tree, number = entry
         leaf, fault = _leaves_in(tree, problem.train.binned, edges, state.fault)
         fault = flow.cond(number < rounds, lambda: fault, lambda: state.fault)
         return advance(with_rule_in_use(problem, state), state._replace(fault=fault), leaf)
 
     return flow.scan(one_round, state, (trees, numbers))
-
-
-def with_offsets(problem: Problem, state: State) -> State:
-    """A state that knows which offsets its scores include."""
-    offsets = problem.train.offset, problem.valid and problem.valid.offset
-    return state._replace(scores=state.scores._replace(offsets=offsets))
 
 
 @part_of_fit

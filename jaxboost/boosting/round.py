@@ -12,17 +12,18 @@ from jaxboost.boosting.backtracking import Step, Trial, backtrack, full_steps
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.growing import Partition, for_trees, given_leaves, grow_trees
 from jaxboost.boosting.problem import Problem
-from jaxboost.boosting.rule import LeafValues, Outcome, Round
+from jaxboost.boosting.review import Evidence, review
+from jaxboost.boosting.rule import LeafValues, Round, TreeSums
 from jaxboost.boosting.rules.auto import Auto, AutoState
 from jaxboost.boosting.run import flow
-from jaxboost.boosting.run.stage import stage
+from jaxboost.boosting.run.stage import packing_stage, whole
 from jaxboost.boosting.sampling import sample_rows
-from jaxboost.boosting.settings import ENDLESS_PATIENCE, GivenPenalties
-from jaxboost.boosting.state import Progress, State
+from jaxboost.boosting.settings import GivenPenalties
+from jaxboost.boosting.state import State
 from jaxboost.boosting.survey import Survey, gradient_sums
+from jaxboost.boosting.weight_clipping import relaxed
 from jaxboost.kernels.dispatch import GradientSums
 from jaxboost.kernels.ops import Splits
-from jaxboost.model.status import Status
 from jaxboost.trees.constraints import make_monotone
 from jaxboost.trees.penalties import Penalties
 
@@ -57,7 +58,7 @@ def boost_round(problem: Problem, state: State, leaf: jax.Array | None = None) -
         trees = given_leaves(round_, gradients, leaf, state.usage)
 
     leaves = round_.leaves(trees.leaf)
-    values = rule.leaf_values(round_, leaves, trees.sums, penalties, rule_state)  # Newton: −G / (H + λ)
+    values = rule.leaf_values(round_, leaves, TreeSums(sums, penalties, trees.sums), rule_state)  # −G / (H + λ)
     full = shrink(problem, state, trees, values.values)
     together = leaves.interact or problem.constraints.signs is not None
     step = backtrack(leaves, round_.point.terms, full, values.must_descend, together=together)
@@ -73,17 +74,23 @@ def begin_round(problem: Problem, state: State) -> Round:
     sample = None
     if plan.samples_rows:
         weight = train.objective.weight
-        sample = sample_rows(weight, settings.subsample, settings.seed, state.progress.round, kernels=plan.kernels)
+        number = np.int32(0) if plan.keeps_sample else state.progress.round
+        sample = sample_rows(weight, settings.subsample, settings.seed, number, kernels=plan.kernels)
+    clipping = train.clipping
+    if clipping is not None:
+        clipping = relaxed(clipping, train.objective.weight, state.scores.train, state.survey)
     return Round(
         kernels=plan.kernels,
         objective=train.objective,
         point=state.scores.train,
         sample=sample,
-        clipping=train.clipping,
+        clipping=clipping,
         settings=settings,
         survey=state.survey,
         noise=state.noise,
+        step=state.choice.step,
         number=state.progress.round,
+        has_learned=state.progress.has_learned,
         trees=plan.trees,
         capacity=plan.limits.capacity,
     )
@@ -96,30 +103,41 @@ def shrink(problem: Problem, state: State, trees: Partition, values: jax.Array) 
     return _shrink(values, problem.settings.learning_rate, state.progress.is_running, monotone)
 
 
-@stage
+@packing_stage
 def _penalties(
     given: GivenPenalties, sums: GradientSums, survey: Survey, noise: Noise, state: AutoState, *, rule: Auto
 ) -> Penalties:
     return rule.penalties(given, sums, survey, noise, state)
 
 
-@stage
+@packing_stage
 def _shrink(
-    values: jax.Array, rate: jax.Array, is_running: jax.Array, monotone: tuple[jax.Array, jax.Array, Splits] | None
+    values: jax.Array,
+    rate: jax.Array,
+    is_running: jax.Array,
+    monotone: tuple[jax.Array, jax.Array, Splits | None] | None,
 ) -> Trial:
     steps = jnp.where(is_running, rate * finite(values), 0)
     if monotone is not None:
         signs, H, splits = monotone
-        by_tree = (part.reshape(len(splits.count), -1, steps.shape[1]) for part in (steps, H))
+        by_tree = (part.reshape(len(jax.tree.leaves(splits)[0]), -1, steps.shape[1]) for part in (steps, H))
         steps = for_trees(lambda *tree: make_monotone(signs, *tree), *by_tree, splits).reshape(steps.shape)
-    return full_steps(steps)
+    trial = full_steps(steps)
+    return trial._replace(steps=whole(trial.steps))
+
+
+def with_rule_in_use(problem: Problem, state: State) -> Problem:
+    """So that a plain fit compiles only the rules that it uses."""
+    if flow.is_tracing():
+        return problem
+    rule = problem.plan.rule.narrowed(state.rule)
+    return problem if rule == problem.plan.rule else problem.with_rule(rule)
 
 
 def _update(
     problem: Problem, state: State, found: Found, sums: GradientSums, full: Trial, step: Step
 ) -> tuple[State, Found]:
     plan = problem.plan
-    settings = problem.settings
     scores = state.scores._replace(train=step.point)
     fault = state.fault
     losses = {}
@@ -133,58 +151,30 @@ def _update(
         )
         scores = scores._replace(valid=watched)
         found = found._replace(valid_leaf=leaf)
-    outcome = Outcome(
+    evidence = Evidence(
         sums=sums,
         G=found.trees.sums.G,
         H=found.trees.sums.H,
         steps=full.steps,
-        overshot=step.trial.overshot,
+        trial=step.trial,
         change=step.change,
-        fall=state.progress.fall,
-        learning_rate=settings.learning_rate,
-        noise=state.noise,
+        must_descend=found.values.must_descend,
+        is_downhill=found.values.is_downhill,
+        is_best_on_valid=is_best_on_valid,
+        loss_before=state.losses["train"],
+        reason=state.choice.reason,
+        status=fault.status,
     )
-    stopping = _Stopping(settings.patience, is_best_on_valid, found.values.must_descend, fault.status)
-    divisor = None if plan.reports_sum else state.survey.total_weight
-    progress, rule_state, noise, losses["train"] = _review(
-        outcome, found.rule, state.progress, stopping, settings.subsample, divisor, rule=plan.rule
+    settings = problem.settings
+    (progress, rule_state, noise), losses["train"] = review(
+        evidence,
+        (state.progress, found.rule, state.noise),
+        (settings.learning_rate, settings.subsample, settings.patience),
+        None if plan.reports_sum else state.survey.total_weight,
+        rule=plan.rule,
     )
     usage = found.trees.usage
     if flow.is_tracing():  # only a traced fit runs rounds after its end
         usage = jnp.where(state.progress.is_running, usage, state.usage)
-    return State(scores, state.intercept, losses, progress, state.survey, noise, usage, rule_state, fault), found
-
-
-class _Stopping(NamedTuple):
-    patience: jax.Array
-    is_best_on_valid: jax.Array | None
-    must_descend: flow.Scalar
-    status: jax.Array
-
-
-@stage
-def _review(
-    outcome: Outcome,
-    rule_state: AutoState,
-    old: Progress,
-    stopping: _Stopping,
-    subsample: jax.Array,
-    divisor: jax.Array | None,
-    *,
-    rule: Auto,
-) -> tuple[Progress, AutoState, Noise, jax.Array]:
-    """The progress, the rule's state and the noise after a round, and the training loss to report."""
-    reviewed, noise, _ = rule.review(outcome._replace(fall=subsample * outcome.fall), rule_state)
-    change = finite(outcome.change.of_all_rows.sum())
-    excess = jnp.where(stopping.must_descend | (not rule.ends_at_best), 0, old.excess + change)
-    is_best = excess <= 0
-    if stopping.is_best_on_valid is not None:
-        is_best = jnp.where(stopping.patience < ENDLESS_PATIENCE, stopping.is_best_on_valid, is_best)
-    number = old.round + 1
-    best_round = jnp.where(is_best, number, old.best_round)
-    is_running = (stopping.status == Status.OK) & (number - best_round < stopping.patience)
-    new = Progress(number, best_round, jnp.maximum(excess, 0), old.fall - change, is_running), reviewed, noise
-    progress, reviewed, noise = jax.tree.map(
-        lambda after, before: jnp.where(old.is_running, after, before), new, (old, rule_state, outcome.noise)
-    )
-    return progress, reviewed, noise, outcome.change.loss / (np.float32(1) if divisor is None else divisor)
+    state = state._replace(scores=scores, losses=losses, progress=progress, usage=usage)
+    return state._replace(noise=noise, rule=rule_state, fault=fault), found

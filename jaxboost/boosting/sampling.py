@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost.boosting.arithmetic import scaled
+from jaxboost.boosting.run.flow import Scalar
 from jaxboost.boosting.run.stage import stage
 from jaxboost.kernels import random_numbers
 from jaxboost.kernels.dispatch import Kernels
@@ -19,19 +20,15 @@ class Purpose(enum.IntEnum):
     ROUNDING = 1
     FEATURES = 2
     SKETCH = 3
-    JITTER = 4
-    HOLD_OUT = 5
 
 
-def key_for(purpose: Purpose, seed: jax.Array, number: jax.Array | int) -> jax.Array:
+def key_for(purpose: Purpose, seed: jax.Array, number: Scalar) -> jax.Array:
     of_round = random_numbers.fold(random_numbers.fold(seed, 0), number)
     return random_numbers.fold(of_round, int(purpose))
 
 
 @stage
-def sample_rows(
-    weight: jax.Array, share: jax.Array, seed: jax.Array, number: jax.Array, *, kernels: Kernels
-) -> jax.Array:
+def sample_rows(weight: jax.Array, share: jax.Array, seed: jax.Array, number: Scalar, *, kernels: Kernels) -> jax.Array:
     """(rows,) 1 for each row with a chance of `share`, and otherwise 0."""
 
     def draw() -> jax.Array:

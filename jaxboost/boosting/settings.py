@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxboost.choice import Choice
 from jaxboost.config import Config
 from jaxboost.trees import feature_reuse
 
@@ -23,9 +24,10 @@ class GivenPenalties(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """The fields are those of `Config`, but for the last three.
+    """The fields are those of `Config`, but for the last four.
 
     Attributes:
+        step: None, or the (outputs,) step of a `Choice`.
         seed: `random_state`.
         patience: `early_stopping_rounds`, or more rounds than a fit can have.
         in_range: Whether the traced numbers are valid. `Config` has checked the others.
@@ -38,6 +40,7 @@ class Settings(NamedTuple):
     colsample_bytree: jax.Array
     colsample_bylevel: jax.Array
     intercept: jax.Array | None
+    step: jax.Array | None
     seed: jax.Array
     patience: jax.Array
     in_range: jax.Array
@@ -52,6 +55,7 @@ class Settings(NamedTuple):
             value = getattr(config, name)
             return _as(default if value is None else value, dtype)
 
+        step = config.method.step if isinstance(config.method, Choice) else None
         is_textbook = config.method in ("newton", "gradient")
         return cls(
             learning_rate=number("learning_rate"),
@@ -60,7 +64,8 @@ class Settings(NamedTuple):
             subsample=number("subsample"),
             colsample_bytree=number("colsample_bytree"),
             colsample_bylevel=number("colsample_bylevel"),
-            intercept=None if config.intercept is None else _intercept(number("intercept"), outputs),
+            intercept=None if config.intercept is None else _for_outputs("intercept", number("intercept"), outputs),
+            step=None if step is None else _for_outputs("step", _as(np.asarray(step), dtype), outputs),
             seed=_as(config.random_state, np.uint32),
             patience=_as(config.early_stopping_rounds or ENDLESS_PATIENCE, np.int32),
             in_range=_as(_in_range(config), bool),
@@ -72,10 +77,10 @@ def _as(value: ArrayLike, dtype: type | np.dtype) -> jax.Array:
     return value.astype(dtype) if isinstance(value, jax.core.Tracer) else np.asarray(value, dtype)  # type: ignore[return-value]
 
 
-def _intercept(intercept: jax.Array, outputs: int) -> jax.Array:
-    if intercept.shape not in ((), (outputs,)):
-        raise ValueError(f"intercept must be a number or {outputs} of them, but has shape {intercept.shape}.")
-    return intercept * np.ones(outputs, intercept.dtype)
+def _for_outputs(name: str, value: jax.Array, outputs: int) -> jax.Array:
+    if value.shape not in ((), (outputs,)):
+        raise ValueError(f"{name} must be a number or {outputs} of them, but has shape {value.shape}.")
+    return value * np.ones(outputs, value.dtype)
 
 
 def _in_range(config: Config) -> ArrayLike:

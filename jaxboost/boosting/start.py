@@ -15,20 +15,23 @@ from jaxboost.boosting.probes import Probe
 from jaxboost.boosting.problem import Examples, Problem
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import stage, zeros
-from jaxboost.boosting.state import Fault, Progress, Scores, State, Watched
+from jaxboost.boosting.state import Chosen, Fault, Progress, Scores, State, Watched
 from jaxboost.boosting.survey import Survey
 from jaxboost.boosting.validation import reported_loss, values_after
+from jaxboost.choice import AUTO_RULES, STARTS, Reason
+from jaxboost.kernels.dispatch import Kernels
 from jaxboost.model.status import Status
 from jaxboost.trees import feature_reuse
 
 
 class Findings(NamedTuple):
-    """What the loss is like at a start. All are booleans.
+    """What the loss is like at a start.
 
     Attributes:
         is_convex: Whether it is plainly convex there.
         is_enclosed: Whether it rises on both sides of its best constant.
         has_gradient: Whether it has one at any constant that was tried.
+        steepest: The level at which that is largest.
     """
 
     suits_newton: flow.Scalar
@@ -36,6 +39,7 @@ class Findings(NamedTuple):
     is_enclosed: flow.Scalar
     is_unbounded: flow.Scalar
     has_gradient: flow.Scalar
+    steepest: jax.Array
 
 
 class Start(NamedTuple):
@@ -58,15 +62,19 @@ def probe_at_offsets(problem: Problem, examples: Examples) -> Probe:
 
 
 def first_state(problem: Problem) -> State:
+    """At the intercept that was given, or at the start that was chosen, or else at the best constant."""
     train = problem.train
     probe = probe_at_offsets(problem, train)
     located = targets.locate(problem.plan.kernels, train.objective.y, train.objective.weight, train.clipping)
-    if problem.settings.intercept is None:
-        start, _ = _best_constant(problem, probe, located)
-    else:
+    if problem.settings.intercept is not None:
         start = start_at(problem, probe, problem.settings.intercept, located.spread)
-    position = _first_rule(start.findings.suits_newton, rules=len(problem.plan.rule.rules))
-    return state_at(problem, probe, start, position)
+    elif problem.plan.start == "steepest":
+        profile = intercept.empty_profile(located)
+        profile = intercept.fill(probe.root, profile, np.int32(len(profile.levels)))
+        start = start_at(problem, probe, intercept.steepest_level(profile), located.spread)
+    else:
+        start = _best_constant(problem, probe, located)
+    return state_at(problem, probe, start)
 
 
 def start_at(problem: Problem, probe: Probe, constant: jax.Array, spread: jax.Array) -> Start:
@@ -76,101 +84,205 @@ def start_at(problem: Problem, probe: Probe, constant: jax.Array, spread: jax.Ar
     here = probe.moved_to(point.raw)
     surveyed, suits_newton = survey.survey(here, point, problem.train.clipping, spread)
     is_convex = survey.is_convex(here, point, surveyed)
-    return Start(steps, point, surveyed, Findings(suits_newton, is_convex, np.True_, np.False_, np.True_))
+    findings = Findings(suits_newton, is_convex, np.True_, np.False_, np.True_, zeros((), spread.dtype))
+    return Start(steps, point, surveyed, findings)
 
 
-def _best_constant(problem: Problem, probe: Probe, located: targets.Targets) -> tuple[Start, Profile]:
+def _best_constant(problem: Problem, probe: Probe, located: targets.Targets) -> Start:
     """Downhill from the lowest of two levels or, unless the loss then proves plainly convex, of many."""
 
-    def search(carry: tuple[Profile, flow.Scalar]) -> tuple[tuple[Profile, flow.Scalar], Start, jax.Array]:
-        profile, count = carry
-        profile = intercept.fill(probe.root, profile, count)
+    def search(old: _Search) -> tuple[_Search, Start, jax.Array]:
+        profile = intercept.fill(probe.root, old.profile, old.levels)
         minimum = intercept.minimise(probe.root, intercept.lowest_level(profile), located.spread)
         start = start_at(problem, probe, intercept.of_steps(minimum.steps), located.spread)
         findings = start.findings._replace(is_enclosed=minimum.is_enclosed, is_unbounded=minimum.is_unbounded)
-        findings, count, again = _needs_more_levels(findings, profile, count, start.survey)
-        return (profile, count), start._replace(findings=findings), again
+        new, findings, again = _after_search(old._replace(profile=profile), findings, start.survey)
+        return new, start._replace(findings=findings), again
 
-    (profile, _), start = flow.repeat(search, (intercept.empty_profile(located), np.int32(intercept.FEW_LEVELS)))
-    return start, profile
+    first = _Search(intercept.empty_profile(located), np.int32(intercept.FEW_LEVELS), np.True_, np.True_)
+    return flow.repeat(search, first)[1]
+
+
+class _Search(NamedTuple):
+    """How many levels to look at, and what searches so far have found. A later one may land on a plateau."""
+
+    profile: Profile
+    levels: flow.Scalar
+    is_convex: flow.Scalar
+    is_enclosed: flow.Scalar
 
 
 @stage
-def _needs_more_levels(
-    findings: Findings, profile: Profile, count: flow.Scalar, surveyed: Survey
-) -> tuple[Findings, jax.Array, jax.Array]:
-    is_sound = (
-        findings.is_convex & findings.is_enclosed & (profile.undefined.min() == 0) & (surveyed.sums.size > 0).any()
+def _after_search(old: _Search, findings: Findings, surveyed: Survey) -> tuple[_Search, Findings, jax.Array]:
+    """The next search, the findings, and whether that search is needed."""
+    profile = old.profile
+    findings = findings._replace(
+        is_convex=findings.is_convex & old.is_convex,
+        is_enclosed=findings.is_enclosed & old.is_enclosed,
+        has_gradient=(profile.steepness != 0).any(),
+        steepest=intercept.steepest_level(profile),
     )
-    levels = jnp.int32(len(profile.levels))
-    return findings._replace(has_gradient=(profile.steepness != 0).any()), levels, ~is_sound & (count < levels)
+    is_regular = (profile.undefined.min() == 0) & (surveyed.sums.size > 0).any()
+    is_plain = findings.is_convex & findings.is_enclosed & is_regular
+    new = _Search(profile, jnp.int32(len(profile.levels)), findings.is_convex, findings.is_enclosed)
+    return new, findings, ~is_plain & (old.levels < new.levels)
 
 
-@stage
-def _first_rule(suits_newton: flow.Scalar, *, rules: int) -> jax.Array:
-    return jnp.where(suits_newton, 0, min(1, rules - 1)).astype(np.int32)
-
-
-def state_at(problem: Problem, probe: Probe, start: Start, position: jax.Array) -> State:
+def state_at(problem: Problem, probe: Probe, start: Start) -> State:
     plan = problem.plan
     train = problem.train
-    point = start.point
-
-    def report(terms: jax.Array, examples: Examples) -> jax.Array:
-        return reported_loss(terms, examples.objective.weight, kernels=plan.kernels, reports_sum=plan.reports_sum)
-
-    losses = {"train": report(point.terms, train)}
-    g = probe.root.gradient_after(start.steps)
-    of_train = faults.diagnose(plan.kernels, train.objective, train.offset, point.terms, g, in_valid=False)
+    losses = {"train": _reported(problem, train, start.point.terms)}
+    of_train, singularity = _diagnose_train(problem, probe, start)
     watched = None
     of_valid = NO_FAULT
     if (valid := problem.valid) is not None:
         root = probe_at_offsets(problem, valid).root
         watched = Watched(*values_after(valid.objective, root.raw, start.steps, root.of_row))
-        losses["valid"] = report(watched.best_terms, valid)
+        losses["valid"] = _reported(problem, valid, watched.best_terms)
         of_valid = faults.diagnose(plan.kernels, valid.objective, valid.offset, watched.best_terms, None, in_valid=True)
-    fault, progress, noise = _begin(
+    fault = _first_fault(
         problem.settings.in_range,
         of_train,
         of_valid,
         start.findings,
+        singularity,
         start.survey,
-        couples_rows=train.objective.couples_rows,
         needs_curvature=plan.rule.needs_curvature,
     )
+    choice, progress, noise = _begin(
+        start.findings,
+        singularity,
+        start.survey,
+        problem.settings.step,
+        fault.status,
+        start=plan.start,
+        is_named=plan.rule.is_named,
+        couples_rows=train.objective.couples_rows,
+    )
     constant = intercept.of_steps(start.steps)
-    usage = zeros((plan.trees, feature_reuse.LEVELS, len(train.binned.by_column)), np.float32)
-    rule_state = plan.rule.init(constant)._replace(position=position)
-    return State(Scores(point, watched), constant, losses, progress, start.survey, noise, usage, rule_state, fault)
+    rule_state = plan.rule.init(constant)._replace(position=choice.first_rule)
+    return State(
+        scores=Scores(start.point, watched),
+        intercept=constant,
+        losses=losses,
+        progress=progress,
+        survey=start.survey,
+        noise=noise,
+        usage=zeros((plan.trees, feature_reuse.LEVELS, len(train.binned.by_column)), np.float32),
+        rule=rule_state,
+        choice=choice,
+        fault=fault,
+    )
+
+
+def _reported(problem: Problem, examples: Examples, terms: jax.Array) -> jax.Array:
+    plan = problem.plan
+    return reported_loss(terms, examples.objective.weight, kernels=plan.kernels, reports_sum=plan.reports_sum)
+
+
+class _Singularity(NamedTuple):
+    """Whether the loss says nothing of the way down at the start, and whether it has a gradient a little way off."""
+
+    is_singular: flow.Scalar
+    has_gradient_nearby: flow.Scalar
+
+
+def _diagnose_train(problem: Problem, probe: Probe, start: Start) -> tuple[Fault, _Singularity]:
+    """A loss may be undefined at a constant, as a correlation is. That is no fault if it is defined nearby."""
+    train = problem.train
+    kernels = problem.plan.kernels
+    terms = start.point.terms
+    g = probe.root.gradient_after(start.steps)
+    is_singular: flow.Scalar = np.False_
+    if "trust_region" in [rule.name for rule in problem.plan.rule.rules]:
+        is_singular = _is_singular(terms, g, start.survey, kernels=kernels)
+
+    def nearby() -> tuple[jax.Array, jax.Array, flow.Scalar]:
+        jittered = probe.moved_to(start.point.raw).jittered(start.survey.spread)
+        near_terms = jittered.point_here().terms if train.objective.couples_rows else terms
+        return _or_nearby(terms, g, near_terms, jittered.gradient_here(), kernels=kernels)
+
+    terms, g, has_gradient = flow.cond(is_singular, nearby, lambda: (terms, g, np.False_))
+    fault = faults.diagnose(kernels, train.objective, train.offset, terms, g, in_valid=False)
+    return fault, _Singularity(is_singular, has_gradient)
 
 
 @stage
-def _begin(
+def _is_singular(terms: jax.Array, g: jax.Array, surveyed: Survey, *, kernels: Kernels) -> jax.Array:
+    return ~faults.are_finite(terms, g, kernels=kernels) | (surveyed.sums.size == 0).all()
+
+
+@stage
+def _or_nearby(
+    terms: jax.Array, g: jax.Array, near_terms: jax.Array, near_g: jax.Array, *, kernels: Kernels
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    has_gradient = kernels.total((abs(near_g) > 0).astype(g.dtype)).sum() > 0
+    return jnp.where(jnp.isfinite(terms), terms, near_terms), jnp.where(jnp.isfinite(g), g, near_g), has_gradient
+
+
+@stage
+def _first_fault(
     in_range: jax.Array,
     of_train: Fault,
     of_valid: Fault,
     findings: Findings,
+    singularity: _Singularity,
     surveyed: Survey,
     *,
-    couples_rows: bool,
     needs_curvature: bool,
-) -> tuple[Fault, Progress, Noise]:
-    is_data_bad = of_train.status <= Status.BAD_TARGET
+) -> Fault:
+    def unless(is_excused: flow.Scalar, fault: Fault) -> Fault:
+        return fault._replace(status=jnp.where(is_excused, Status.OK, fault.status))
+
     has_no_curvature = (surveyed.sums.h.sum() == 0) & (surveyed.sums.size.sum() > 0)
+    has_no_gradient = ~jnp.logical_or(findings.has_gradient, singularity.has_gradient_nearby)
     # In order of precedence: a search that ran off to infinity makes every value NaN.
-    fault = faults.first_of(
+    return faults.first_of(
         [
             fault_if(~in_range, Status.BAD_SETTING),
-            of_train._replace(status=jnp.where(is_data_bad, of_train.status, Status.OK)),
-            fault_if(findings.is_unbounded, Status.UNBOUNDED),  # type: ignore[arg-type]
+            unless(of_train.status > Status.BAD_TARGET, of_train),
+            fault_if(jnp.asarray(findings.is_unbounded), Status.UNBOUNDED),
             of_train,
-            fault_if(~findings.has_gradient & (not couples_rows), Status.NO_GRADIENT),  # type: ignore[arg-type]
-            of_valid,
+            fault_if(has_no_gradient, Status.NO_GRADIENT),
+            unless(singularity.is_singular & (of_valid.status == Status.NAN_VALUE), of_valid),
             fault_if(has_no_curvature & needs_curvature, Status.NO_CURVATURE),
         ]
     )
+
+
+@stage
+def _begin(
+    findings: Findings,
+    singularity: _Singularity,
+    surveyed: Survey,
+    step: jax.Array | None,
+    status: jax.Array,
+    *,
+    start: str | None,
+    is_named: bool,
+    couples_rows: bool,
+) -> tuple[Chosen, Progress, Noise]:
+    """The choice as far as it is plain without trials, and the bookkeeping before the first round."""
+    suits_newton = jnp.asarray(findings.suits_newton)
+    reasons = {
+        Reason.NAMED: is_named,
+        Reason.SINGULAR: singularity.is_singular & singularity.has_gradient_nearby,
+        Reason.NO_MINIMUM: ~jnp.asarray(findings.is_enclosed) | (surveyed.sums.size == 0).all(),
+        Reason.NOT_CONVEX: ~jnp.asarray(findings.is_convex),
+        Reason.COUPLED_KINK: ~suits_newton & couples_rows,
+        Reason.KINKED: ~suits_newton,
+    }
+    choice = Chosen(
+        reason=jnp.select(list(reasons.values()), list(reasons), Reason.SMOOTH).astype(np.int32),
+        start=jnp.int32(STARTS.index(start or "best")),
+        first_rule=jnp.where(suits_newton | (start is not None), 0, AUTO_RULES.index("secant")).astype(np.int32),
+        step=jnp.full_like(surveyed.sums.h, surveyed.spread) if step is None else step,
+        steepest=findings.steepest,
+    )
     zero = jnp.zeros_like(surveyed.spread)
-    return fault, Progress(jnp.int32(0), jnp.int32(0), zero, zero, fault.status == Status.OK), Noise(zero, zero)
+    no = jnp.array(False)
+    progress = Progress(jnp.int32(0), jnp.int32(0), zero, zero, no, no, is_running=status == Status.OK)
+    return choice, progress, Noise(zero, zero)
 
 
 @stage

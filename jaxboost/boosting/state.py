@@ -7,6 +7,7 @@ import jax
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.leaves import Point
 from jaxboost.boosting.rules.auto import AutoState
+from jaxboost.boosting.run.flow import Scalar
 from jaxboost.boosting.survey import Survey
 
 
@@ -37,6 +38,8 @@ class Progress(NamedTuple):
         best_round: The round that the model ends at.
         excess: How far the training loss lies above that round's, under a rule that may raise it.
         fall: How far the training loss has fallen since the intercept.
+        has_learned: Whether any round has lowered the loss of its rows.
+        is_misled: Whether, before that, the last rule's tree pointed downhill by the gradient alone.
         is_running: False once the fit has failed or stopped early. Further rounds then change nothing.
     """
 
@@ -44,7 +47,27 @@ class Progress(NamedTuple):
     best_round: jax.Array
     excess: jax.Array
     fall: jax.Array
+    has_learned: jax.Array
+    is_misled: jax.Array
     is_running: jax.Array
+
+
+class Chosen(NamedTuple):
+    """What `method="auto"` has chosen. `jaxboost.choice` has the names.
+
+    Attributes:
+        reason: A `Reason`.
+        start: Its position in `STARTS`.
+        first_rule: Its position in the plan's rules.
+        step: (outputs,) for the trust-region rule.
+        steepest: The level of all outputs at which the gradient is steepest, for trials to start from.
+    """
+
+    reason: jax.Array
+    start: Scalar
+    first_rule: jax.Array
+    step: jax.Array
+    steepest: jax.Array
 
 
 class Fault(NamedTuple):
@@ -72,6 +95,7 @@ class State(NamedTuple):
     noise: Noise
     usage: jax.Array
     rule: AutoState
+    choice: Chosen
     fault: Fault
 
     @property

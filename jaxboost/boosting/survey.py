@@ -10,7 +10,7 @@ from jaxboost.boosting.arithmetic import epsilon, finite, ratio, scaled, totals
 from jaxboost.boosting.leaves import Point
 from jaxboost.boosting.probes import Probe
 from jaxboost.boosting.run import flow
-from jaxboost.boosting.run.stage import scratch, stage, zeros
+from jaxboost.boosting.run.stage import packing_stage, scratch, stage, zeros
 from jaxboost.kernels.dispatch import GradientSums, Kernels
 
 # Distances, in Newton lengths Σ|g|/Σh.
@@ -38,6 +38,7 @@ class Survey(NamedTuple):
         spread: That of the targets.
         total_weight: The summed weight of the training rows.
         mean_weight: Their mean clipped weight.
+        rows: How many of them have any weight.
     """
 
     sums: GradientSums
@@ -45,6 +46,7 @@ class Survey(NamedTuple):
     spread: jax.Array
     total_weight: jax.Array
     mean_weight: jax.Array
+    rows: jax.Array
 
     @property
     def curvature_rate(self) -> jax.Array:
@@ -77,7 +79,7 @@ def uncurved_share(couples_rows: bool) -> float:
     return 0.3 if couples_rows else 0.005
 
 
-@stage
+@packing_stage
 def gradient_sums(g: jax.Array, h: jax.Array, clipping: jax.Array | None, *, kernels: Kernels) -> GradientSums:
     return kernels.gradient_sums(scaled(h, clipping), scaled(g, clipping))
 
@@ -110,8 +112,7 @@ def survey(probe: Probe, point: Point, clipping: jax.Array | None, spread: jax.A
 
     no_looks = zeros((len(_Looks._fields), objective.outputs), length.dtype)
     looks = flow.for_loop(1 if objective.outputs == 1 else turns, look, no_looks)
-    change, weight, mean_weight, suits_newton = _conclude(looks, weights, couples_rows=objective.couples_rows)
-    return Survey(sums, change, spread, weight, mean_weight), suits_newton
+    return _conclude(looks, sums, spread, weights, couples_rows=objective.couples_rows)
 
 
 def is_convex(probe: Probe, point: Point, survey: Survey) -> jax.Array:
@@ -173,9 +174,10 @@ def _add_looks(so_far: jax.Array, here: jax.Array, near: jax.Array, far: jax.Arr
     return so_far + jnp.stack(_Looks(h, g, near_behind + near_ahead, near_difference, behind_h, ahead_h, uncurved_g))
 
 
-@stage
-def _conclude(stacked: jax.Array, weights: jax.Array, *, couples_rows: bool) -> tuple[jax.Array, ...]:
-    """`Survey.curvature_change`, `total_weight` and `mean_weight`, and whether Newton steps suit."""
+@packing_stage
+def _conclude(
+    stacked: jax.Array, sums: GradientSums, spread: jax.Array, weights: jax.Array, *, couples_rows: bool
+) -> tuple[Survey, jax.Array]:
     looks = _Looks(*stacked)
     is_steady = looks.near_difference <= _STEADY * looks.near_h
     is_curved = (looks.uncurved_g <= uncurved_share(couples_rows) * looks.g) & (looks.h > 0)
@@ -184,7 +186,8 @@ def _conclude(stacked: jax.Array, weights: jax.Array, *, couples_rows: bool) -> 
     in_quarter_doublings = 2 ** (jnp.round(4 * jnp.log2(change)) / 4)
     changes = (change > _CONSTANT_CURVATURE) & (looks.h > 0) & (not couples_rows)
     weight, clipped_weight, rows = weights
-    return jnp.where(changes, in_quarter_doublings, 0), weight, clipped_weight / rows, (is_steady & is_curved).all()
+    surveyed = Survey(sums, jnp.where(changes, in_quarter_doublings, 0), spread, weight, clipped_weight / rows, rows)
+    return surveyed, (is_steady & is_curved).all()
 
 
 @stage
@@ -199,5 +202,9 @@ def _is_convex(here: jax.Array, near: jax.Array, far: jax.Array, *, kernels: Ker
     least_rise = _FAR * (near - here)
     rounding = _ROUNDING * epsilon(here) * abs(here)
     shortfall = jnp.maximum(least_rise - (far - here) - rounding, 0)
-    shortfall, rise = totals(kernels, finite(jnp.concatenate([shortfall, abs(least_rise)])))[0]
-    return shortfall <= _CONCAVE * rise
+    # A few terms may hold most of the shortfall, or many may each fall short of a rise that is small.
+    rises = finite(abs(least_rise)) > rounding
+    shares = jnp.minimum(ratio(shortfall, abs(least_rise)), 1) * rises
+    parts = finite(jnp.concatenate([shortfall, abs(least_rise), shares, rises]))
+    shortfall, rise, short_terms, rising_terms = totals(kernels, parts)[0]
+    return (shortfall <= _CONCAVE * rise) & (short_terms <= _CONCAVE * rising_terms)

@@ -16,8 +16,10 @@ from jaxboost.boosting.run.stage import scratch, stage, zeros
 from jaxboost.kernels.dispatch import Kernels
 
 SHARES = np.array([0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98], np.float32)
+_MEDIAN = np.array([0.5], np.float32)
 _BINS_PER_DOUBLING = 2
-_SIDE = 2 * 127 * _BINS_PER_DOUBLING  # bins on each side of the centre, for distances from 2^-127 to 2^127
+_SIDE = 126 * _BINS_PER_DOUBLING  # bins on each side of the centre, for all ratios of distances that float32 holds
+_OFF_THE_EDGE = 0.382  # of a bin, so that simple ratios of distances do not lie where rounding picks the bin
 _MOST_PASSES = 8
 
 
@@ -52,7 +54,10 @@ def _histogram(
 ) -> list[jax.Array]:
     """(1, bins) the summed weights, and the weighted sums of signed distances."""
     distance = finite(y.reshape(len(y), -1)[:, 0].astype(weight.dtype) - centre)
-    size = jnp.clip(jnp.ceil(_BINS_PER_DOUBLING * jnp.log2(abs(distance))) + _SIDE // 2, 1, _SIDE)
+    distance = jnp.where(weight > 0, distance, 0)
+    # Bins are counted from the farthest target, so that scaling all targets moves none to another bin.
+    doublings = jnp.log2(ratio(abs(distance), kernels.highest(abs(distance).max())))
+    size = jnp.clip(jnp.floor(_BINS_PER_DOUBLING * doublings + _OFF_THE_EDGE) + _SIDE, 1, _SIDE)
     bin_of_row = (_SIDE + jnp.sign(distance) * size).astype(np.int32)
     counted = scaled(weight[None], clipping)
     return kernels.leaf_sums([counted, scratch(counted * distance[None])], scratch(bin_of_row), 2 * _SIDE + 1)
@@ -65,10 +70,10 @@ def _read(
     """The targets, the passes made, and whether the median is so far from the centre that another is needed."""
     weights = weights[0]
     distances = distances[0]
-    shift = _quantiles(weights, distances, np.float32([0.5]))[0]
+    shift = _quantiles(weights, distances, _MEDIAN)[0]
     below = slice(_SIDE - 1, None, -1)
     above = slice(_SIDE + 1, None)
-    spread = _quantiles(weights[above] + weights[below], distances[above] - distances[below], np.float32([0.5]))[0]
+    spread = _quantiles(weights[above] + weights[below], distances[above] - distances[below], _MEDIAN)[0]
     again = (abs(shift) > spread / 2) & (passes + 1 < _MOST_PASSES)
     median = centre + shift
     spread = jnp.where(spread > 0, spread, jnp.where(median != 0, abs(median), 1))

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost.boosting.arithmetic import finite
-from jaxboost.boosting.faults import first_of, first_row
+from jaxboost.boosting.arithmetic import finite, totals
+from jaxboost.boosting.faults import fault_if, first_of, first_row
 from jaxboost.boosting.growing import for_trees
 from jaxboost.boosting.leaves import of_rows
 from jaxboost.boosting.problem import Examples, Plan
 from jaxboost.boosting.run import flow
-from jaxboost.boosting.run.stage import loss_stage, stage
+from jaxboost.boosting.run.stage import loss_stage, packing_stage, stage, whole
 from jaxboost.boosting.state import Fault, Watched
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned
@@ -38,7 +38,7 @@ class Validation(NamedTuple):
 
 
 @stage
-def route(binned: Binned, splits: Splits, *, kernels: Kernels, leaves: int) -> jax.Array:
+def route(binned: Binned, splits: Splits | None, *, kernels: Kernels, leaves: int) -> jax.Array:
     """(trees, rows) the leaves of other rows than the trees grew on."""
 
     def route_here(here: Kernels, binned: Binned, splits: Splits) -> jax.Array:
@@ -73,27 +73,40 @@ def validate(
 ) -> Validation:
     """After these steps. A round that `forgets` the earlier ones is the best whatever its loss."""
     raw, terms = values_after(valid.objective, old.raw, steps, leaf)
-    by_row = not valid.objective.couples_rows
-    loss = reported_loss(terms, valid.objective.weight, kernels=plan.kernels, reports_sum=plan.reports_sum)
-    is_best, has_nan = _compare(terms, old.best_terms, forgets, kernels=plan.kernels)
-    fault = flow.cond(has_nan, lambda: _nan_fault(fault, terms, kernels=plan.kernels, by_row=by_row), lambda: fault)
-    return Validation(Watched(raw, flow.cond(is_best, lambda: terms, lambda: old.best_terms)), loss, is_best, fault)
+    best_terms, loss, is_best, fault = _compare(
+        terms,
+        old.best_terms,
+        valid.objective.weight,
+        fault,
+        forgets,
+        kernels=plan.kernels,
+        by_row=not valid.objective.couples_rows,
+        reports_sum=plan.reports_sum,
+    )
+    return Validation(Watched(raw, best_terms), loss, is_best, fault)
 
 
-@stage
+@packing_stage
 def _compare(
-    terms: jax.Array, best: jax.Array, forgets: flow.Scalar, *, kernels: Kernels
-) -> tuple[jax.Array, jax.Array]:
-    """Whether the loss is lower than the best, and whether it is NaN.
+    terms: jax.Array,
+    best: jax.Array,
+    weight: jax.Array,
+    fault: Fault,
+    forgets: flow.Scalar,
+    *,
+    kernels: Kernels,
+    by_row: bool,
+    reports_sum: bool,
+) -> tuple[jax.Array, jax.Array, jax.Array, Fault]:
+    """The best terms, the loss, whether it is the best, and the fault.
 
     Terms are subtracted one by one, so that a huge one does not drown the others. Fewer infinite ones come first.
     """
-    parts = jnp.concatenate([finite(terms - best), 1.0 * jnp.isfinite(best) - jnp.isfinite(terms), jnp.isnan(terms)])
-    change, more_infinite, nans = kernels.total(parts)[0]
-    return forgets | (more_infinite < 0) | ((more_infinite == 0) & (change < 0)), nans > 0
-
-
-@stage
-def _nan_fault(earlier: Fault, terms: jax.Array, *, kernels: Kernels, by_row: bool) -> Fault:
-    row = first_row(kernels, jnp.isnan(terms[0])) if by_row else -1
-    return first_of([earlier, Fault(Status.NAN_VALIDATION, row, True)])  # type: ignore[arg-type]
+    change, more_infinite = totals(
+        kernels, finite(terms - best)[0], (1.0 * jnp.isfinite(best) - jnp.isfinite(terms))[0]
+    )
+    is_best = forgets | (more_infinite < 0) | ((more_infinite == 0) & (change < 0))
+    row = first_row(kernels, jnp.isnan(terms[0]))
+    fault = first_of([fault, fault_if(row >= 0, Status.NAN_VALIDATION, row if by_row else -1, in_valid=True)])
+    loss = reported_loss(terms, weight, kernels=kernels, reports_sum=reports_sum)
+    return whole(jnp.where(is_best, terms, best)), loss, is_best, fault

@@ -25,11 +25,10 @@ from jaxboost.estimators.side_columns import ExtraColumns, OffsetColumn, Parts, 
 from jaxboost.explain import importances
 from jaxboost.fork import require_unforked
 from jaxboost.losses.catalog import as_loss
-from jaxboost.losses.loss import Loss
+from jaxboost.losses.loss import Loss, LossLike
 from jaxboost.losses.unread import read_names
 from jaxboost.model.model import Model
 
-LossLike: TypeAlias = Loss | Callable | str | None
 Callback: TypeAlias = Callable[[Model], object]
 
 _CONFIG_NAMES = [field.name for field in dataclasses.fields(Config)]
@@ -71,7 +70,7 @@ class JaxBoostEstimator(_ConfigFields, BaseEstimator):
         model_: The fitted `Model`.
     """
 
-    loss: LossLike = None
+    loss: LossLike = None  # type: ignore[assignment]  # for the subclasses that take None to mean their default
     loss_params: Mapping[str, Array] | None = None
     max_bins: int | None = 255
     categorical: Selection = None

@@ -15,18 +15,18 @@ from jaxboost.data.cells import canonical, factorize, is_null
 from jaxboost.data.rows import checked_scores, checked_weight
 from jaxboost.data.schema import listed
 from jaxboost.losses.catalog import as_loss, built_in, is_built_in
-from jaxboost.losses.loss import Loss
+from jaxboost.losses.loss import Loss, LossLike
 from jaxboost.losses.vector import multi_target
 
 MISSING = -1  # the class number of a row without a label
 
 
-def is_bare(loss: object) -> bool:
+def is_bare(loss: LossLike) -> bool:
     """Whether `loss` is a user's plain function, which says nothing of its outputs or its link."""
     return not isinstance(loss, Loss) and not built_in(loss)
 
 
-def for_columns(given: object, params: Mapping[str, Array] | None, columns: int) -> Loss:
+def for_columns(given: LossLike, params: Mapping[str, Array] | None, columns: int) -> Loss:
     """The loss for a (rows, columns) target. A user's `Loss` stays as it is: one score may have a pair of bounds."""
     loss = as_loss(given, params, n=columns)
     if is_bare(given):

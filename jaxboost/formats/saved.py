@@ -12,10 +12,11 @@ from collections.abc import Callable, Hashable, Sequence
 import jax
 import numpy as np
 
+from jaxboost.choice import RULES
 from jaxboost.config import MAX_MODEL_BYTES
 from jaxboost.data.schema import Column, Kind, Schema
 from jaxboost.formats.files import write_atomically
-from jaxboost.model.model import RULES, Model, check_link
+from jaxboost.model.model import Model, check_link
 from jaxboost.model.tree import Level, Tree
 
 VERSION = 2  # version 1 has no `classes`, and its columns have no `order` or `unseen_share`

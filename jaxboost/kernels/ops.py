@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxboost.kernels.layout import Binned, Layout
 
@@ -132,6 +131,8 @@ class Backend(Protocol):
             loops over levels of one width. If not, it unrolls them, each at its own.
     """
 
+    def __hash__(self) -> int: ...
+
     @property
     def loops_are_cheap(self) -> bool: ...
 
@@ -151,7 +152,7 @@ class Backend(Protocol):
         """Write the siblings' sums to their slots. Cells that belong to no feature may hold anything."""
 
     def best_splits(
-        self, layout: Layout, sums: jax.Array, first_slot: ArrayLike, count: ArrayLike, scoring: Scoring
+        self, layout: Layout, sums: jax.Array, first_slot: jax.Array, count: jax.Array, scoring: Scoring
     ) -> BestSplits:
         """The candidate of the highest positive score in each of `count` nodes, whose slots follow each other.
 

@@ -27,7 +27,7 @@ def merged_columns(trees: Sequence[TreeArrays], given: Schema | None = None) -> 
             if old.kind != new.kind and (index in settled or not _is_plain(old)):
                 raise ValueError(f"Column {labels(given)[index]!r} is used both as a {old.kind} and as a {new.kind}.")
             if old.order and old.order != new.order:
-                raise ValueError(f"Column {labels(columns)[index]!r} is used with two orders of its categories.")
+                raise ValueError(f"Column {labels(given)[index]!r} is used with two orders of its categories.")
             columns[index] = Column(
                 name=old.name,
                 kind=new.kind,

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxboost.choice import RULES, Choice, recorded_choice
 from jaxboost.data.arrays import Array, ColumnLike, TableLike, is_tracer
 from jaxboost.data.schema import Column, Schema, Summarized
 from jaxboost.fork import require_unforked
@@ -22,7 +23,6 @@ from jaxboost.model.tree import Tree
 if TYPE_CHECKING:
     from jaxboost.kernels.cpu.predict.tables import Forest
 
-RULES = ("newton", "secant", "gradient")  # files hold a position in this, so a new rule goes last
 _INTERCEPT_TERMS = 3  # of 24 bits each, for the 53 of a float64
 _PROBE_SCORES = np.array([0.7, -1.3, 2.9, 0.1, -0.4, 7.3, -6.1])  # in no order, so that "sort" shows
 
@@ -54,8 +54,8 @@ class Model:
         trees: Stacked over rounds. With one tree for each output the stack is (rounds, outputs), with scalar leaves.
             A fit under a transform keeps all `n_estimators` rounds, and those past `n_rounds` have leaves of 0.
         intercept_terms: (3,) or (3, outputs), which add up to `intercept` without losing float64 precision.
-        history: "train" and, with a validation set, "valid": the weighted mean loss after each round that was run.
-            Entry 0 is the intercept alone.
+        history: "train" and, with a validation set, "valid": the weighted mean loss after each round that was run,
+            or what a loss over the data set returns. Entry 0 is the intercept alone.
         status: 0, or the `Status` of a fit that failed under a transform.
         kept_rounds: `n_rounds`, as an int32 array.
         rule: The position of `method` in `RULES`, as an int32 array.
@@ -129,8 +129,14 @@ class Model:
 
     @property
     def method(self) -> str:
-        """The rule of the last round: "newton", "secant" or "gradient"."""
+        """The rule of the last round: "newton", "secant", "trust_region" or "gradient"."""
         return RULES[int(self.rule)]
+
+    @property
+    def choice(self) -> Choice | None:
+        """The start, rule and step that `method="auto"` took, and why. None under "newton" and "gradient"."""
+        self.check()
+        return recorded_choice(jax.device_get(self.resume), int(self.rule))
 
     def predict(
         self,

@@ -15,6 +15,7 @@ class Status(enum.IntEnum):
     NO_CURVATURE = 8
     OTHER_BINS = 9
     NAN_VALIDATION = 10
+    NO_PROGRESS = 11
 
 
 _CAUSES = {
@@ -40,6 +41,12 @@ _CAUSES = {
     ),
     Status.NO_CURVATURE: "The loss has no positive curvature, which method='newton' needs. Use method='auto'.",
     Status.OTHER_BINS: "The model splits between values that these bins merge. Use dataset(X, y, like=model).",
+    Status.NO_PROGRESS: (
+        "No tree lowered the loss, although its gradient says that one should. Newton or secant steps were tried, and "
+        "then normalised gradient steps of ever smaller lengths. Check that the gradient belongs to the value: a "
+        "custom derivative, stop_gradient or rounding can part them, and jaxboost.derivatives shows it. To follow the "
+        "gradient whatever the value does, use method='newton' or method='gradient'."
+    ),
     Status.NAN_VALIDATION: (
         "The validation loss has turned NaN, so rounds cannot be compared. The trees gave this row a score outside "
         "the loss's domain, which they never do for a training row. Use a link that has no such scores, as in "

@@ -43,4 +43,4 @@ def cardinality_penalty(penalties: Penalties, category_words: int) -> jax.Array:
     Cutting k normal effects at 0 explains 2/π of their sum of squares, which is k times `noise`.
     """
     placed = np.arange(32 * category_words + 2)  # up to every category, and the missing value
-    return np.maximum(placed - 2, 0).astype(np.float32) * ((penalties.output_weight * penalties.noise).mean() / np.pi)
+    return (penalties.output_weight * penalties.noise).mean() / np.pi * np.maximum(placed - 2, 0).astype(np.float32)

@@ -206,7 +206,7 @@ class _Grower:
             leaf=jnp.stack([nodes.leaf, new_leaf], 1),
             sums=jnp.stack([best.left, nodes.sums - best.left], 1),
         )
-        if self.constraints.signs is not None:
+        if self.constraints.signs is not None and nodes.bounds is not None:
 
             def values_of(side: Node) -> jax.Array:
                 return jnp.stack(node_values(self.penalties, side))

@@ -198,8 +198,8 @@ def test_rows_tied_at_the_intercept_leave_a_quantile_as_lopsided_as_it_is():
     data, loss = jb.dataset(y[:, None], y), jb.losses.quantile(0.1)
     assert jb.init(loss, data).intercept == pytest.approx(5, rel=2e-7)
     for intercept in 5, 5 - 2.0**-21, 5 + 2.0**-21:
-        state = jb.init(loss, data, jb.Config(intercept=intercept))
-        assert state.scales.lopsidedness == pytest.approx(1 / (4 * 0.1 * 0.9), rel=1e-4)
+        model = jb.fit(loss, data, jb.Config(n_estimators=1, intercept=intercept))
+        assert model.resume["lopsidedness"] == pytest.approx(1 / (4 * 0.1 * 0.9), rel=1e-4)
 
 
 def test_a_step_to_an_infinitely_low_loss_is_shortened():

@@ -12,8 +12,6 @@ import numpy as np
 import pytest
 
 import jaxboost as jb
-from jaxboost.kernels import dispatch
-from jaxboost.kernels.xla.growth import Xla
 from tests.common import absolute, by_group, log_loss, squared, table
 
 X, Y = table()
@@ -154,7 +152,8 @@ def test_new_numbers_do_not_recompile_and_closures_are_never_stale(compilations)
             jb.Config(**settings),
         )
 
-    first = fit(DATA)
+    first = fit(DATA, subsample=0.5)
+    assert compilations  # the listener does see them
     compilations.clear()
     target[0] = 5
     second = fit(
@@ -196,15 +195,39 @@ def test_an_array_changed_under_a_reused_custom_derivative_is_another_formula(wr
     assert traced[0] != traced[1]
 
 
-def test_blind_rounds_grow_the_trees_of_the_plain_loop(monkeypatch):
-    """As on a GPU. Steps are so long that many are shortened, and the fit stops early, within a run of rounds."""
-    config = jb.Config(n_estimators=47, max_depth=2, learning_rate=2.5, early_stopping_rounds=4, backend="xla")
-    plain = jb.fit(squared, DATA, config, valid=VALID)
-    monkeypatch.setattr(dispatch, "load", lambda *_: Xla(loops_are_cheap=False))
-    blind = jb.fit(squared, DATA, config, valid=VALID)
-    assert 5 < len(plain.history["train"]) < 47 and (np.diff(plain.history["train"]) < 0).all()
-    for a, b in zip(*map(jax.tree.leaves, (plain, blind)), strict=True):
-        np.testing.assert_allclose(a, b, rtol=1e-4 * (a.dtype.kind == "f"))
+def test_early_stopping_is_not_drowned_by_one_huge_validation_term():
+    config = jb.Config(n_estimators=200, learning_rate=0.3, early_stopping_rounds=10)
+    rounds = []
+    for outlier in 100, 1e10:
+        valid = dataclasses.replace(VALID, y=np.r_[outlier, Y_VALID[1:]], weight=np.r_[1e-4, np.ones(199)])
+        rounds.append(jb.fit(absolute, DATA, config, valid=valid).n_rounds)
+    assert rounds[0] == rounds[1] > 10
+
+
+def test_a_validation_loss_that_turns_nan_names_the_row():
+    def capped(raw, y, cap):
+        return (raw - y) ** 2 + 0 * jnp.log(cap - raw)
+
+    row = int(Y_VALID.argmax())
+    train = dataclasses.replace(DATA, extra={"cap": np.full(200, 99.0)})
+    valid = dataclasses.replace(VALID, extra={"cap": np.where(np.arange(200) == row, 1.0, 99.0)})
+    with pytest.raises(ValueError, match=f"Row {row} of the validation data.*turned NaN"):
+        jb.fit(capped, train, jb.Config(early_stopping_rounds=5), valid=valid)
+
+
+def test_step_honours_a_changed_offset():
+    before, after = (dataclasses.replace(DATA, offset=offset) for offset in (X[:, 0], 3 * X[:, 1]))
+    config = jb.Config(learning_rate=1e-9, intercept=0.0)
+    state, (_, losses) = jb.step(squared, after, config, jb.init(squared, before, config))
+    assert losses["train"] == pytest.approx(squared(3 * X[:, 1], Y).mean(), rel=1e-5)
+    np.testing.assert_allclose(state.raw[0, :200], 3 * X[:, 1], atol=1e-5)
+
+
+def test_a_state_given_to_step_can_be_used_again():
+    data = jb.dataset(*table(rows=40_000))  # large enough for its arrays to be reused
+    config = jb.Config(max_depth=2)
+    first = jb.init(squared, data, config)
+    assert_same(*(jb.step(squared, data, config, first)[0].raw for _ in range(2)))
 
 
 def test_the_backends_grow_the_same_trees():

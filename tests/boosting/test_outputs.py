@@ -69,7 +69,8 @@ def test_only_group_sums_are_labelled(distance):
     loss = jb.Loss(lambda raw, y, where: distance(raw.sum(where=where) - y[0]), over="group")
     scores, model = by_group(loss, [0, 0, 0, 1, 1, 1], [2, 2, 4, 4, 6, 6], CONVERGED, groups=list("aabbcc"))
     np.testing.assert_allclose(scores, [1, 3], atol=1e-2)
-    assert_never_rises(model)
+    history = model.history["train"]
+    assert history[model.n_rounds] == pytest.approx(history.min(), abs=1e-6)  # at a kink that couples rows, it may rise
 
 
 def test_a_loss_over_the_data_set_that_ignores_the_level_keeps_an_intercept_of_zero():

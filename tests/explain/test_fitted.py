@@ -32,7 +32,8 @@ def test_a_model_of_a_weighted_frame(tmp_path):
     matrix = xgboost.DMatrix(export.inputs(model, X), feature_names=list(X), nthread=1)
     np.testing.assert_allclose(booster(model, tmp_path).predict(matrix, pred_contribs=True), values, atol=1e-4)
     for run in (in_xgboost, in_treelite, in_onnxruntime):
-        assert_same(run, model, X.replace({"b": "unseen"}), tmp_path)
+        with pytest.warns(UserWarning, match="'town' has categories that training never saw"):
+            assert_same(run, model, X.replace({"b": "unseen"}), tmp_path)
 
 
 @pytest.mark.parametrize(("start", "step"), [(1700000000, 1), (1, 1e-9)])

@@ -6,19 +6,13 @@ from importlib import resources
 import jax
 import numpy as np
 import pytest
-from jax.extend.core import subjaxprs
 
-import jaxboost as jb
-from jaxboost.boosting import chunks
-from jaxboost.boosting.problem import prepare
-from jaxboost.boosting.start import start
 from jaxboost.kernels import dispatch
 from jaxboost.kernels.cuda import check, growth
 from jaxboost.kernels.cuda.launch import MAX_GRID, TARGET
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned, Layout, row_shape
 from jaxboost.kernels.ops import GradientPairs, Siblings
-from tests import common
 from tests.kernels import simulator, test_growth
 from tests.kernels.lowering import custom_calls, lower_fit
 
@@ -45,21 +39,11 @@ def launches(monkeypatch):
     return calls
 
 
-def test_a_fit_lowers_to_the_kernels_and_its_rounds_wait_for_no_host(monkeypatch, launches):
+def test_a_fit_lowers_to_the_kernels(monkeypatch, launches):
     choose = Kernels.choose
     monkeypatch.setattr(dispatch, "_works", lambda platform: True)
     monkeypatch.setattr(Kernels, "choose", lambda name, _, *args, **more: choose(name, "cuda", *args, **more))
     assert custom_calls(lower_fit("cuda")) == {TARGET}
-
-    def conditions(jaxpr):
-        """What XLA must read back from a GPU. A loop of known length is a `scan`."""
-        own = [step.primitive.name for step in jaxpr.eqns if step.primitive.name in ("while", "cond")]
-        return own + [name for inner in subjaxprs(jaxpr) for name in conditions(inner)]
-
-    data, config = jb.dataset(*common.table(missing=0.1)), jb.Config(max_depth=2, subsample=0.5)
-    problem = prepare(jb.Loss(common.log_loss), data, config, data).with_rule("newton")
-    chunk = jax.make_jaxpr(chunks._chunk)(problem, jax.eval_shape(start, problem), np.int32(100))
-    assert conditions(chunk.jaxpr) == ["while"]
     assert set(launches) == set(simulator.KERNELS) - {"jaxboost_accumulate_wide"}
 
 

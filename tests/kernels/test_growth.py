@@ -12,6 +12,8 @@ from jaxboost.kernels.cpu.histogram import sparse
 from jaxboost.kernels.dispatch import load
 from jaxboost.kernels.layout import GROUP, Binned, Layout, row_shape
 from jaxboost.kernels.ops import GradientPairs, Scoring, Siblings, Splits
+from jaxboost.trees import grow
+from jaxboost.trees.gain import Node
 from jaxboost.trees.penalties import Penalties
 
 

@@ -24,7 +24,8 @@ from jaxboost.kernels.cpu.runtime.language import compiled, empty
 from jaxboost.kernels.cpu.splits import search
 from jaxboost.kernels.layout import Layout
 from jaxboost.kernels.ops import Scoring
-from jaxboost.trees import categories, split
+from jaxboost.trees import categories, gain
+from jaxboost.trees.penalties import Penalties
 
 PACKAGE = pathlib.Path(jaxboost.__file__).parent
 
@@ -137,8 +138,8 @@ def test_only_a_terminal_is_told_why_it_waits_and_only_once(compilations, monkey
 def test_a_users_formula_stays_off_the_disk(monkeypatch, tmp_path):
     layout = Layout.of(np.array([5]), np.zeros(1, bool), (False,), 5)
     histograms = np.zeros((1, 1, 2, layout.total_cells), np.int32)
-    penalties = split.Penalties(*np.ones((6, 1), np.float32))
-    node = np.ones((1, 1, 2), np.int32), None
+    penalties = Penalties(*np.ones((7, 1), np.float32))
+    node = gain.Node(np.ones((1, 1, 2), np.int32), None)
 
     def entries_after_tracing(gain):
         scoring = Scoring(gain, categories.order, penalties, node, None, np.ones((1, 1), "f4"), np.zeros(2, "f4"))
@@ -146,19 +147,19 @@ def test_a_users_formula_stays_off_the_disk(monkeypatch, tmp_path):
         return len(list(tmp_path.iterdir()))
 
     def own_gain(*args):
-        return split.gain(*args) * 77
+        return gain.gain(*args) * 77
 
-    entries_after_tracing(split.gain)
+    entries_after_tracing(gain.gain)
     monkeypatch.setenv("JAXBOOST_CACHE_DIR", str(tmp_path))
     assert entries_after_tracing(own_gain) == 0
     monkeypatch.setattr(search, "_is_built_in", lambda _: True)
-    assert entries_after_tracing(lambda *args: split.gain(*args) * 78) == 1
+    assert entries_after_tracing(lambda *args: gain.gain(*args) * 78) == 1
 
 
 def test_only_the_packages_own_plain_functions_count_as_built_in():
-    assert search._is_built_in(split.gain) and search._is_built_in(categories.order)
+    assert search._is_built_in(gain.gain) and search._is_built_in(categories.order)
     assert not search._is_built_in(search._in_channel(None, 0))
-    assert not search._is_built_in(functools.partial(split.gain))
+    assert not search._is_built_in(functools.partial(gain.gain))
 
 
 def test_racing_processes_fill_a_cache_that_later_ones_use_without_numba(tmp_path):

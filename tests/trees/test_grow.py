@@ -170,3 +170,13 @@ def test_interaction_constraints_hold_on_every_path():
     found = set().union(*map(paths, model.trees))
     assert all(path <= {0, 1} or path <= {1, 2} or path == {3} for path in found)
     assert {frozenset({0, 1}), frozenset({1, 2}), frozenset({3})} <= found
+
+
+@pytest.mark.parametrize(("categories", "rows", "noise", "error"), [(600, 5, 0.1, 0.15), (400, 10, 1.0, 0.5)])
+def test_categories_with_few_rows_each_are_learned(categories, rows, noise, error):
+    rng = np.random.default_rng(0)
+    effects = rng.normal(size=categories)
+    category = np.repeat(np.arange(categories), rows)
+    y = effects[category] + noise * rng.normal(size=len(category))
+    model = jb.fit(squared, jb.dataset(category[:, None], y, categorical=[0]))
+    assert np.sqrt(np.mean((model.predict(np.arange(categories)[:, None]) - effects) ** 2)) < error

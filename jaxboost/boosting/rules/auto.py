@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.leaves import Leaves
-from jaxboost.boosting.rule import Gradients, LeafSums, LeafValues, Outcome, Round, Rule
+from jaxboost.boosting.rule import Gradients, LeafValues, Outcome, Round, Rule, TreeSums
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import zeros
 from jaxboost.boosting.settings import GivenPenalties
@@ -35,22 +35,28 @@ class Auto:
 
     Attributes:
         rules: In the order in which they hand over.
-        ends_at_best: Whether a model whose last rounds raised the training loss is cut back to its best round.
+        is_named: Whether it is the one textbook rule that the Config named. Otherwise a model whose last rounds raised
+            the training loss is cut back to its best round.
         active: The position of the rule in use, if the host knows it. Otherwise a program holds them all.
     """
 
     rules: tuple[Rule, ...]
-    ends_at_best: bool = False
+    is_named: bool = False
     active: int | None = None
     name = "auto"
 
     @property
     def needs_curvature(self) -> bool:
-        return [rule.name for rule in self.rules] == ["newton"]
+        return self.is_named and self.rules[0].name == "newton"
+
+    @property
+    def in_use(self) -> Rule:
+        """Once it is `narrowed`."""
+        return self.rules[self.active or 0]
 
     def narrowed(self, state: AutoState) -> "Auto":
         """For one round of a plain fit, which so compiles only the rules that it uses."""
-        return Auto(self.rules, self.ends_at_best, flow.read(state.position))
+        return dataclasses.replace(self, active=flow.read(state.position))
 
     def init(self, like: jax.Array) -> AutoState:
         return AutoState(zeros((), np.int32), tuple(rule.init(like) for rule in self.rules))
@@ -67,12 +73,8 @@ class Auto:
     ) -> Penalties:
         return self._in_use(lambda at: self.rules[at].penalties(given, sums, survey, noise, state.states[at]), state)
 
-    def leaf_values(
-        self, round_: Round, leaves: Leaves, sums: LeafSums, penalties: Penalties, state: AutoState
-    ) -> LeafValues:
-        return self._in_use(
-            lambda at: self.rules[at].leaf_values(round_, leaves, sums, penalties, state.states[at]), state
-        )
+    def leaf_values(self, round_: Round, leaves: Leaves, tree: TreeSums, state: AutoState) -> LeafValues:
+        return self._in_use(lambda at: self.rules[at].leaf_values(round_, leaves, tree, state.states[at]), state)
 
     def differentiable_values(self, round_: Round, leaves: Leaves, found: LeafValues, state: AutoState) -> jax.Array:
         return self._in_use(

@@ -13,7 +13,7 @@ from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.leaf_search import Solution
 from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.probes import Probe
-from jaxboost.boosting.rule import Gradients, LeafSums, LeafValues, Outcome, Round
+from jaxboost.boosting.rule import Gradients, LeafSums, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.rules.newton import NoState
 from jaxboost.boosting.run.stage import stage
 from jaxboost.boosting.settings import GivenPenalties
@@ -39,15 +39,13 @@ class Gradient:
     ) -> Penalties:
         return defaults.penalties(given, sums, noise.share, least=0.0, row_cost=1.0)
 
-    def leaf_values(
-        self, round_: Round, leaves: Leaves, sums: LeafSums, penalties: Penalties, state: NoState
-    ) -> LeafValues:
+    def leaf_values(self, round_: Round, leaves: Leaves, tree: TreeSums, state: NoState) -> LeafValues:
         newton = _newton_values(round_, leaves)
-        guess = _guess(newton, sums, penalties.l2)
+        guess = _guess(newton, tree.by_leaf, tree.penalties.l2)
         solution = leaf_search.search_leaves(round_, leaves, guess, roughly=False)
         values = _or_newton(solution, newton, guess)
         return LeafValues(
-            leaf_search.shrunk(round_, leaves, values, sums.cover), values, solution.is_minimum, np.False_
+            leaf_search.shrunk(round_, leaves, values, tree.by_leaf.cover), values, solution.is_minimum, np.False_
         )
 
     def differentiable_values(self, round_: Round, leaves: Leaves, found: LeafValues, state: NoState) -> jax.Array:

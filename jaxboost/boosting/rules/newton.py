@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost.boosting import defaults
-from jaxboost.boosting.arithmetic import epsilon
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.newton_step import NewtonSystem, diagonal_step, is_diagonal, newton_step
-from jaxboost.boosting.rule import Gradients, LeafSums, LeafValues, Outcome, Round
+from jaxboost.boosting.rule import Gradients, LeafSums, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.run.stage import stage
 from jaxboost.boosting.sampling import in_sample
 from jaxboost.boosting.settings import GivenPenalties
@@ -21,7 +20,6 @@ from jaxboost.kernels.dispatch import GradientSums
 from jaxboost.trees.penalties import Penalties
 
 _LENIENCE = 4  # times the uncurved share that would have ruled Newton steps out at the start
-_ROUNDING = 64  # epsilons of the loss
 
 
 class NoState(NamedTuple):
@@ -47,10 +45,8 @@ class Newton:
     ) -> Penalties:
         return defaults.penalties(given, sums, noise.share, defaults.least_curvature(survey, sums), row_cost=1.0)
 
-    def leaf_values(
-        self, round_: Round, leaves: Leaves, sums: LeafSums, penalties: Penalties, state: NoState
-    ) -> LeafValues:
-        system = NewtonSystem(sums.G, sums.H, penalties.l2, round_.settings.penalties.reg_alpha)
+    def leaf_values(self, round_: Round, leaves: Leaves, tree: TreeSums, state: NoState) -> LeafValues:
+        system = NewtonSystem(tree.by_leaf.G, tree.by_leaf.H, tree.penalties.l2, round_.settings.penalties.reg_alpha)
         if not self.safeguarded:
             values = newton_step(leaves, system)
         elif is_diagonal(leaves):
@@ -64,18 +60,16 @@ class Newton:
         sums = gradient_sums(g, h, round_.clipping, kernels=round_.kernels)
         penalties = self.penalties(round_.settings.penalties, sums, round_.survey, round_.noise, state)
         G, H = dataclasses.replace(leaves, sample=None).sums(g, h)
-        return self.leaf_values(round_, leaves, LeafSums(G, H, H), penalties, state).values
+        return self.leaf_values(round_, leaves, TreeSums(sums, penalties, LeafSums(G, H, H)), state).values
 
     def review(self, outcome: Outcome, state: NoState) -> tuple[NoState, Noise, jax.Array]:
-        """It gives up if rows have lost their curvature, or if the leaves that overshot promised most of the gain."""
+        """It gives up if it stalls, rows have lost their curvature, or the leaves that overshot promised the most."""
         sums = outcome.sums
         is_uncurved = (sums.unmet > _LENIENCE * uncurved_share(self.couples_rows) * sums.size).any()
-        promised = -(outcome.G * outcome.steps).sum(0)
-        rounding = _ROUNDING * epsilon(promised) * 2 * (abs(outcome.change.loss) + abs(outcome.fall))
-        overshot = jnp.where(outcome.overshot, promised, 0).sum() > promised.sum() / 2 + rounding
+        overshot = outcome.overshot_share > 0.5
         are_leaves_apart = outcome.change.by_leaf.size > 1
         gives_up = is_uncurved | (overshot & are_leaves_apart & (outcome.learning_rate <= 1))
-        return state, noise_after(outcome), gives_up
+        return state, noise_after(outcome), gives_up | (outcome.is_troubled & outcome.has_stalled)
 
 
 def exact_gradients(round_: Round) -> Gradients:

@@ -4,8 +4,10 @@ In a plain fit a condition is read back from the device. So that nothing is comp
 code around these helpers only passes arrays on, and each condition is the result of a stage.
 """
 
+import contextlib
+import contextvars
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
@@ -14,11 +16,14 @@ import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
+from jaxboost.boosting.run import replay
+
 Carry = TypeVar("Carry")
 Entry = TypeVar("Entry")
 Result = TypeVar("Result")
-Scalar = jax.Array | np.ndarray | np.generic
+Scalar = jax.Array | np.bool_ | np.int32
 
+_skipped: contextvars.ContextVar[list[Scalar] | None] = contextvars.ContextVar("skipped", default=None)
 with jax.core.eval_context():
     _NOT_TRACING = get_opaque_trace_state()
 
@@ -37,7 +42,10 @@ def is_traced(*trees: object) -> bool:
 
 def read(scalar: Scalar) -> int:
     """A boolean or an integer on the host. Through NumPy it takes a third of the time of `int(scalar)`."""
-    return np.asarray(scalar).item()
+    value = np.asarray(scalar).item()
+    if (recorder := replay.recorder.get()) is not None:
+        recorder.read(scalar, value)  # type: ignore[arg-type]
+    return value
 
 
 def cond(holds: Scalar, if_true: Callable[[], Result], if_false: Callable[[], Result]) -> Result:
@@ -54,17 +62,54 @@ def while_loop(goes_on: Callable[[Carry], Scalar], body: Callable[[Carry], Carry
     return carry
 
 
-def repeat(body: Callable[[Carry], tuple[Carry, Result, Scalar]], carry: Carry) -> tuple[Carry, Result]:
+@contextlib.contextmanager
+def guessing() -> Iterator[list[Scalar]]:
+    """In this block, loops that usually run once do so without asking. The list gets the conditions that they skip.
+
+    What the block computes is right only if all of those turn out to be false.
+    """
+    skipped: list[Scalar] = []
+    token = _skipped.set(skipped)
+    try:
+        yield skipped
+    finally:
+        _skipped.reset(token)
+
+
+def repeat(
+    body: Callable[[Carry], tuple[Carry, Result, Scalar]], carry: Carry, *, usually_once: bool = False
+) -> tuple[Carry, Result]:
     """Run `body` at least once. It returns the next carry, a result, and whether to run again."""
     if is_tracing():
         shapes = jax.eval_shape(body, carry)[1]
         no_result = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
-        return lax.while_loop(lambda last: last[2], lambda last: body(last[0]), (carry, no_result, np.True_))[:2]
+        first: tuple[Carry, Result, Scalar] = carry, no_result, np.True_
+        return lax.while_loop(lambda last: last[2], lambda last: body(last[0]), first)[:2]
     while True:
         carry, result, again = body(carry)
+        if usually_once and (skipped := _skipped.get()) is not None:
+            skipped.append(again)
+            return carry, result
         if not read(again):
             return carry, result
         del result  # so that the next run can use its memory
+
+
+def replayed_loop(body: Callable[[Carry], tuple[Carry, Scalar]], *, records: bool) -> Callable[[Carry], Carry]:
+    """A function that runs `body` from a carry for as long as it asks to, and in a plain fit replays it if it can."""
+    replayed = replay.Replayed(body, records=records)
+
+    def run(carry: Carry) -> Carry:
+        if is_tracing():
+            first: tuple[Carry, Scalar] = carry, np.True_
+            return lax.while_loop(lambda last: last[1], lambda last: body(last[0]), first)[0]
+        flat = replay.Flat.of(carry)
+        while True:
+            flat, again = replayed(flat)
+            if not read(again.tree()):
+                return flat.tree()
+
+    return run
 
 
 def for_loop(count: int | Scalar, body: Callable[[Scalar, Carry], Carry], carry: Carry) -> Carry:
@@ -72,11 +117,11 @@ def for_loop(count: int | Scalar, body: Callable[[Scalar, Carry], Carry], carry:
     if isinstance(count, int) and count == 1:
         return body(np.int32(0), carry)
     if not is_tracing():
-        for index in np.arange(count if isinstance(count, int) else read(count), dtype=np.int32):
-            carry = body(index, carry)
+        for index in range(count if isinstance(count, int) else read(count)):
+            carry = body(np.int32(index), carry)
         return carry
     if isinstance(count, int):
-        return lax.scan(lambda carry, index: (body(index, carry), None), carry, np.arange(count, dtype=np.int32))[0]
+        return lax.scan(lambda carry, index: (body(index, carry), None), carry, jnp.arange(count, dtype=np.int32))[0]
     return lax.fori_loop(np.int32(0), count, body, carry)
 
 

@@ -1,16 +1,12 @@
 """Running a part of a fit on a mesh: each device has its own rows, and a copy of all else."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 from jax.sharding import Mesh, PartitionSpec
 from jax.tree_util import GetAttrKey, KeyPath
 
 from jaxboost.data.shards import AXIS
-
-Rows = TypeVar("Rows")
-Rest = TypeVar("Rest")
 
 _COPIED = PartitionSpec()
 _FIRST_AXIS = PartitionSpec(AXIS)
@@ -22,7 +18,7 @@ _BY_ROW = {
 }
 
 
-def on_mesh(function: Callable[..., tuple[Rows, Rest]], mesh: Mesh, *args: object) -> tuple[Rows, Rest]:
+def on_mesh(function: Callable[..., tuple], mesh: Mesh, *args: object) -> tuple:
     """`function(*args)` under `shard_map`.
 
     It returns arrays whose second axis is the rows, and then a result that is equal on all devices.

@@ -6,6 +6,7 @@ stage after another from Python. Under a transform the same functions are traced
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, ParamSpec, TypeVar
@@ -17,16 +18,17 @@ from jax import lax
 from jax.tree_util import PyTreeDef
 from jax.typing import DTypeLike
 
-from jaxboost.boosting.run import programs
+from jaxboost.boosting.run import programs, replay
 from jaxboost.boosting.run.buffers import BufferPool
-from jaxboost.boosting.run.flow import is_tracing
-from jaxboost.boosting.run.programs import Program, Target
+from jaxboost.boosting.run.packing import Part
+from jaxboost.boosting.run.programs import Program, Signature, Target
 from jaxboost.kernels.ops import Backend
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Static = tuple[tuple[str, Hashable], ...]
 
-KEPT_PROGRAMS = 64  # of each stage, so that a long-lived process does not grow
+KEPT_PROGRAMS = 96  # of each stage, so that a long-lived process does not grow
 
 
 class _Session(NamedTuple):
@@ -34,8 +36,17 @@ class _Session(NamedTuple):
     pool: BufferPool | None
 
 
-_session: contextvars.ContextVar[_Session] = contextvars.ContextVar("session")
-_scratch: contextvars.ContextVar[list[jax.Array] | None] = contextvars.ContextVar("scratch", default=None)
+@dataclasses.dataclass
+class _Marks:
+    """The arrays that `scratch` and `whole` were called with, while a stage is being compiled."""
+
+    scratch: list[jax.Array]
+    whole: list[jax.Array]
+
+
+# There is a session exactly when stages are called, and not traced.
+_session: contextvars.ContextVar[_Session | None] = contextvars.ContextVar("session", default=None)
+_marks: contextvars.ContextVar[_Marks | None] = contextvars.ContextVar("marks", default=None)
 
 
 @contextlib.contextmanager
@@ -43,80 +54,136 @@ def running_on(device: jax.Device, backend: Backend) -> Iterator[None]:
     """The block in which one plain fit calls its stages. Their arguments are on this device, or are NumPy arrays."""
 
     def allocate(like: jax.ShapeDtypeStruct) -> jax.Array:
-        with _bound(_session, _Session(target, None)):
+        without_pool = _Session(programs.target(device, backend, recycles=False), None)
+        with _bound(_session, without_pool), _bound(replay.recorder, None):
             return _empty(np.int32(0), shape=like.shape, dtype=like.dtype, backend=backend)
 
-    target = Target(device, backend)
-    pool = BufferPool(allocate) if device.platform == "cpu" else None  # accelerators pool their memory themselves
-    with _bound(_session, _Session(target, pool)):
+    is_cpu = device.platform == "cpu"  # accelerators pool their memory themselves
+    session = _Session(programs.target(device, backend, recycles=is_cpu), BufferPool(allocate) if is_cpu else None)
+    with _bound(_session, session):
         yield
+
+
+def tracing() -> contextlib.AbstractContextManager:
+    """The block in which a fit traces its stages, even if a plain fit's callback has started it."""
+    return _bound(_session, None)
 
 
 def stage(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """A stage that holds no function of the user's, and is therefore kept on disk."""
-    return _staged(function, on_disk=True)
+    return _Stage(function).call
+
+
+def packing_stage(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A `stage` of every round, whose small results are handed on as `packing.Part`s."""
+    return _Stage(function, packs=True).call
 
 
 def loss_stage(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """A stage that holds the loss. It is compiled for each loss in each process, so it should do little else."""
-    return _staged(function, on_disk=False)
+    return _Stage(function, holds_loss=True).call
 
 
 def scratch(array: jax.Array) -> jax.Array:
     """Mark a large intermediate value of a stage, outside any of its loops, so that its memory is reused too."""
-    if (arrays := _scratch.get()) is not None:
-        arrays.append(array)
+    if (marks := _marks.get()) is not None:
+        marks.scratch.append(array)
+    return array
+
+
+def whole(array: jax.Array) -> jax.Array:
+    """Mark a result of a `packing_stage` that is to stay an array of its own, as those that go to the loss should."""
+    if (marks := _marks.get()) is not None:
+        marks.whole.append(array)
     return array
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
     """Zeros to pass to stages, made without compiling anything."""
-    if is_tracing():
-        return jnp.zeros(shape, dtype)
-    return jax.device_put(np.zeros(shape, dtype), _session.get().target.device)
+    session = _session.get()
+    return jnp.zeros(shape, dtype) if session is None else jax.device_put(np.zeros(shape, dtype), session.target.device)
 
 
-def _staged(function: Callable[Arguments, Result], *, on_disk: bool) -> Callable[Arguments, Result]:
-    def flat_function(structure: PyTreeDef, static: tuple[tuple[str, Hashable], ...], *, keeps: bool) -> Callable:
-        @functools.wraps(function)
-        def run(*flat: jax.Array) -> tuple[Result, list[jax.Array]]:
-            arrays: list[jax.Array] = []
-            with _bound(_scratch, arrays if keeps else None):
-                return function(*structure.unflatten(flat), **dict(static)), arrays  # type: ignore[call-arg]
+@dataclasses.dataclass
+class _Stage:
+    function: Callable
+    packs: bool = False
+    holds_loss: bool = False
 
-        return run
+    def __post_init__(self) -> None:
+        self._traceable = functools.lru_cache(KEPT_PROGRAMS)(self._trace)
+        self._program = functools.lru_cache(KEPT_PROGRAMS)(self._compile)
 
-    @functools.lru_cache(KEPT_PROGRAMS)
-    def traceable(structure: PyTreeDef, shapes: tuple, static: tuple) -> Callable:
-        return jax.jit(flat_function(structure, static, keeps=False))
+        @functools.wraps(self.function)
+        def call(*args: object, **named: Hashable) -> object:
+            leaves, structure = jax.tree_util.tree_flatten(args)
+            session = _session.get()
+            if session is None:
+                shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+                return jax.tree.map(_unfused, self._traceable(structure, shapes, tuple(named.items()))(*leaves))
+            if self.holds_loss:  # one program serves, wherever its arguments come from
+                leaves = [_unpacked(leaf) if type(leaf) is Part else leaf for leaf in leaves]
+            arrays, signature = _arguments(leaves)
+            program = self._program(structure, signature, tuple(named.items()), session.target)
+            return _run(program, arrays, session)
 
-    @functools.lru_cache(KEPT_PROGRAMS)
-    def program(structure: PyTreeDef, shapes: tuple, static: tuple, target: Target, recycles: bool, _: bool) -> Program:
-        key = repr((function.__module__, function.__qualname__, structure, shapes, static)) if on_disk else None
-        run = flat_function(structure, static, keeps=recycles)
-        return programs.build(run, shapes, target, recycles=recycles, disk_key=key)
+        self.call: Callable = call
 
-    @functools.wraps(function)
-    def call(*args: Arguments.args, **named: Arguments.kwargs) -> Result:
-        flat, structure = jax.tree_util.tree_flatten(args)
-        shapes = tuple([(array.shape, array.dtype) for array in flat])
-        static = tuple(named.items())
-        if is_tracing():
-            return jax.tree.map(_unfused, traceable(structure, shapes, static)(*flat)[0])
-        target, pool = _session.get()
-        return _run(program(structure, shapes, static, target, pool is not None, jax.config.jax_enable_x64), flat, pool)
+    def _trace(self, structure: PyTreeDef, shapes: tuple, static: Static) -> Callable:
+        @functools.wraps(self.function)
+        def run(*leaves: jax.Array) -> object:
+            with _bound(_marks, None):
+                return self.function(*structure.unflatten(leaves), **dict(static))
 
-    return call
+        return jax.jit(run)
+
+    def _compile(self, structure: PyTreeDef, signature: Signature, static: Static, target: Target) -> Program:
+        @functools.wraps(self.function)
+        def run(*leaves: jax.Array) -> programs.Traced:
+            marks = _Marks([], [])
+            with tracing(), _bound(_marks, marks):
+                results = self.function(*structure.unflatten(leaves), **dict(static))
+            return programs.Traced(results, marks.scratch, marks.whole if self.packs else None)
+
+        name = self.function.__module__, self.function.__qualname__
+        key = None if self.holds_loss else repr((name, structure, signature, static))
+        return programs.build(run, signature, target, key)
 
 
-def _run(program: Program, flat: list[jax.Array], pool: BufferPool | None) -> Result:  # type: ignore[type-var]
+def _arguments(leaves: list) -> tuple[list, Signature]:
+    """The arrays to pass, with each packed one once."""
+    arrays: list = []
+    signature: list = []
+    positions: dict[int, int] = {}
+    for leaf in leaves:
+        if type(leaf) is Part:
+            position = positions.setdefault(id(leaf.packed), len(arrays))
+            if position == len(arrays):
+                arrays.append(leaf.packed)
+            signature.append((position, leaf.place))
+        else:
+            arrays.append(leaf)
+            signature.append((leaf.shape, leaf.dtype))
+    return arrays, tuple(signature)
+
+
+def _execute(program: Program, pool: BufferPool | None, arrays: list) -> list[jax.Array]:
     if pool is None or not program.large:
-        results = program.executable(*flat)
-    else:
-        results = program.executable(*map(pool.take, program.large.values()), *flat)
-        for position in program.large:
-            pool.watch(results[position])
-    return program.structure.unflatten(results)[0]
+        return program.executable(*arrays)
+    results = program.executable(*map(pool.take, program.large.values()), *arrays)
+    for position in program.large:
+        pool.watch(results[position])
+    return results[: program.outputs]
+
+
+def _run(program: Program, arrays: list, session: _Session) -> object:
+    execute = functools.partial(_execute, program, session.pool)
+    recorder = replay.recorder.get()
+    results = execute(arrays) if recorder is None else recorder.call(execute, arrays, session.target.device)
+    packed = results[-1]
+    return program.structure.unflatten(
+        [results[source] if isinstance(source, int) else Part(packed, source) for source in program.sources]
+    )
 
 
 def _unfused(result: jax.Array) -> jax.Array:
@@ -136,3 +203,14 @@ def _bound(variable: contextvars.ContextVar, value: object) -> Iterator[None]:
 @stage
 def _empty(anything: np.int32, *, shape: tuple[int, ...], dtype: np.dtype, backend: Backend) -> jax.Array:
     return backend.empty(jax.ShapeDtypeStruct(shape, dtype), jnp.asarray(anything))
+
+
+@stage
+def _unpacked(part: Result) -> Result:
+    return part
+
+
+@packing_stage
+def packed(tree: Result) -> Result:
+    """Small arrays that every round reads, as parts of one."""
+    return tree

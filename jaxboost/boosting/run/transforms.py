@@ -47,7 +47,7 @@ def _tangent(function: Callable[..., Result], primals: tuple, tangents: tuple) -
     moving = {index: tangent for index, tangent in enumerate(flat_tangents) if not isinstance(tangent, SymbolicZero)}
 
     def of_moving(values: dict[int, jax.Array]) -> Result:
-        return function(*structure.unflatten([values.get(index, leaf) for index, leaf in enumerate(flat)]))
+        return function(*jax.tree.unflatten(structure, [values.get(index, leaf) for index, leaf in enumerate(flat)]))
 
     at = {index: flat[index] for index in moving}
     _, tangent = jax.jvp(jax.checkpoint(of_moving, prevent_cse=False), (at,), (moving,))

@@ -10,8 +10,16 @@ import numpy as np
 from llvmlite import ir
 
 from jaxboost.kernels.cpu.runtime.buffers import Descriptor
-from jaxboost.kernels.cpu.runtime.language import BYTE, WORD, Array, ArrayValue, array_at, compiled, intrinsic
-from jaxboost.kernels.cpu.runtime.machine_code import checks_bounds
+from jaxboost.kernels.cpu.runtime.language import (
+    BYTE,
+    WORD,
+    Array,
+    ArrayValue,
+    array_at,
+    checks_bounds,
+    compiled,
+    intrinsic,
+)
 
 WORD_BYTES = 8
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxboost.kernels.cpu.runtime import ffi, machine_code
 from jaxboost.kernels.cpu.runtime.buffers import describe
-from jaxboost.kernels.cpu.runtime.language import Task, compiled
+from jaxboost.kernels.cpu.runtime.language import Task, checks_bounds, compiled
 
 _Buffers = TypeVar("_Buffers", bound=tuple)
 _STEP = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
@@ -39,7 +39,7 @@ class HostKernel(Generic[_Buffers]):
             step = self.signatures[signature] = self._load(jax.tree.unflatten(structure, arrays))
         table = array.array("Q", map(id, arrays))  # in CPython, an object's id is its address
         if step(table.buffer_info()[0], 0, 0):
-            raise (IndexError if machine_code.checks_bounds() else MemoryError)(ffi.FAILURE)
+            raise (IndexError if checks_bounds() else MemoryError)(ffi.FAILURE)
 
     def _load(self, buffers: _Buffers) -> Callable[[int, int, int], int]:
         if not all(buffer.flags.c_contiguous and buffer.dtype.isnative for buffer in jax.tree.leaves(buffers)):

@@ -6,6 +6,8 @@ never does; `numba_types.py` gives these names their meaning.
 """
 
 import dataclasses
+import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -18,6 +20,11 @@ CACHE_LINE = 64  # bytes
 BYTE = ir.IntType(8)
 INT = ir.IntType(32)
 WORD = ir.IntType(64)
+
+
+@functools.cache
+def checks_bounds() -> bool:
+    return os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
 
 
 class Array(Protocol):

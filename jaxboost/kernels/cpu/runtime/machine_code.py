@@ -2,7 +2,6 @@
 
 import functools
 import importlib.metadata
-import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -13,6 +12,7 @@ from llvmlite import binding
 
 from jaxboost import cache
 from jaxboost.kernels.cpu.runtime.buffers import RecordType
+from jaxboost.kernels.cpu.runtime.language import checks_bounds
 
 _NOTICE = "jaxboost is compiling its CPU kernels. This takes a few seconds; later runs load them from its cache."
 _lock = threading.RLock()  # threads that need the same code wait for the first to make it
@@ -31,11 +31,6 @@ class Library:
     def address(self, name: str) -> int:
         """Of a function or a variable. 0 if there is none."""
         return self._engine.get_global_value_address(name)
-
-
-@functools.cache
-def checks_bounds() -> bool:
-    return os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
 
 
 @functools.cache

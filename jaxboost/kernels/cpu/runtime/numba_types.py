@@ -20,8 +20,7 @@ from numba.core.typing.templates import Signature
 
 from jaxboost.kernels.cpu.runtime import language
 from jaxboost.kernels.cpu.runtime.buffers import BufferType, Descriptor, RecordType
-from jaxboost.kernels.cpu.runtime.language import BYTE, CACHE_LINE, WORD, ArrayValue, Task
-from jaxboost.kernels.cpu.runtime.machine_code import checks_bounds
+from jaxboost.kernels.cpu.runtime.language import BYTE, CACHE_LINE, WORD, ArrayValue, Task, checks_bounds
 
 Values = Sequence[ir.Value]
 TASK = types.NamedUniTuple(types.int64, len(Task._fields), Task)
