@@ -14,9 +14,8 @@ from contenders import formula
 from jax.experimental import topologies
 
 import jaxboost as jb
-from jaxboost.boosting import chunks
-from jaxboost.boosting.problem import prepare
-from jaxboost.boosting.start import start
+from jaxboost.boosting.loop import advance, start
+from jaxboost.boosting.prepare import prepare
 from jaxboost.kernels.dispatch import Kernels, load
 
 H100 = """
@@ -46,13 +45,13 @@ def report(name, rows, function, *args):
 
 
 def report_fit(name, data, loss="logistic", rule="newton", outputs=None, **settings):
-    """The two programs of a plain `fit`."""
-    problem = prepare(jb.Loss(formula(loss), n_outputs=outputs), data, jb.Config(**settings), None)
+    """The start and a round, each traced whole. A plain `fit` runs the same stages one by one."""
+    method = jb.Choice("best", rule)
+    problem = prepare(jb.Loss(formula(loss), n_outputs=outputs), data, jb.Config(method=method, **settings), None)
     binned = dataclasses.replace(problem.train.binned, bundled=None)  # as rows are binned for an accelerator
     problem = dataclasses.replace(problem, train=problem.train._replace(binned=binned))
     report(f"{name}: start", data.n_rows, start, problem)
-    rounds = problem.with_rule(rule), jax.eval_shape(start, problem), np.int32(1)
-    report(f"{name}: rounds", data.n_rows, chunks._chunk.__wrapped__, *rounds)
+    report(f"{name}: round", data.n_rows, advance, problem, jax.eval_shape(start, problem))
 
 
 def table(rows, features):
