@@ -31,5 +31,9 @@ def scaled(by_row: jax.Array, *factors: jax.Array | None) -> jax.Array:
 
 
 def totals(kernels: Kernels, *by_row: jax.Array) -> jax.Array:
-    """The sums over the rows of all devices, stacked, of arrays that a stage has computed only to add them up."""
-    return kernels.total(*map(scratch, by_row))
+    """The sums over the rows of all devices, stacked, of arrays that a stage has computed only to add them up.
+
+    Given one by one, arrays shaped as the scores share their memory with those of every other stage.
+    """
+    dtype = jnp.result_type(*by_row)
+    return kernels.total(*(scratch(array.astype(dtype)) for array in by_row))

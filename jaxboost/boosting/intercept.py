@@ -85,8 +85,8 @@ def height_at(root: Leaves, steps: jax.Array) -> Height:
 @stage
 def height_of(point: Point, *, kernels: Kernels) -> Height:
     terms = finite(point.terms)
-    parts = jnp.concatenate([terms, abs(terms), ~jnp.isfinite(point.terms), point.terms == -np.inf])
-    return Height(*totals(kernels, parts)[0], *kernels.total(point.g, abs(point.g), point.h))
+    sums = totals(kernels, terms, abs(terms), ~jnp.isfinite(point.terms), point.terms == -np.inf)
+    return Height(*sums[:, 0], *kernels.total(point.g, abs(point.g), point.h))
 
 
 @stage

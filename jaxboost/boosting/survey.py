@@ -145,8 +145,8 @@ def _plan(sums: GradientSums, weights: jax.Array) -> tuple[jax.Array, jax.Array,
 def _compare_curvatures(
     behind: jax.Array, ahead: jax.Array, direction: jax.Array, clipping: jax.Array | None, *, kernels: Kernels
 ) -> jax.Array:
-    terms = jnp.stack([behind, ahead, abs(ahead - behind)]) * scaled(abs(direction), clipping)[None]
-    return totals(kernels, terms)[0]
+    counted = scaled(abs(direction), clipping)
+    return totals(kernels, behind * counted, ahead * counted, abs(ahead - behind) * counted)
 
 
 @stage
@@ -162,8 +162,8 @@ def _sum_uncurved(
 ) -> jax.Array:
     is_undiminished = downhill * jnp.sign(g) > _UNDIMINISHED * abs(g)
     is_uncurved = (scaled(h, clipping) <= flat[:, None]) & (is_undiminished | (h == 0))
-    terms = jnp.stack([h, abs(g), is_uncurved * abs(g)]) * scaled(abs(direction), clipping)[None]
-    return totals(kernels, terms)[0]
+    counted = scaled(abs(direction), clipping)
+    return totals(kernels, h * counted, abs(g) * counted, is_uncurved * abs(g) * counted)
 
 
 @stage
@@ -205,6 +205,6 @@ def _is_convex(here: jax.Array, near: jax.Array, far: jax.Array, *, kernels: Ker
     # A few terms may hold most of the shortfall, or many may each fall short of a rise that is small.
     rises = finite(abs(least_rise)) > rounding
     shares = jnp.minimum(ratio(shortfall, abs(least_rise)), 1) * rises
-    parts = finite(jnp.concatenate([shortfall, abs(least_rise), shares, rises]))
-    shortfall, rise, short_terms, rising_terms = totals(kernels, parts)[0]
+    sums = totals(kernels, finite(shortfall), finite(abs(least_rise)), finite(shares), rises)
+    shortfall, rise, short_terms, rising_terms = sums[:, 0]
     return (shortfall <= _CONCAVE * rise) & (short_terms <= _CONCAVE * rising_terms)

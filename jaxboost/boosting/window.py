@@ -124,7 +124,7 @@ def _nudge(raw: jax.Array, spread: jax.Array) -> tuple[jax.Array, jax.Array]:
 @stage
 def _count_signs(g: jax.Array, clipping: jax.Array | None, *, kernels: Kernels) -> jax.Array:
     """(3, outputs) the sum of g, and how many rows have a negative and a positive one."""
-    return totals(kernels, jnp.stack([scaled(finite(g), clipping), g < 0, g > 0]))[0]
+    return totals(kernels, scaled(finite(g), clipping), g < 0, g > 0)
 
 
 @stage
