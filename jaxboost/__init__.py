@@ -3,54 +3,42 @@
 import importlib
 from typing import Any
 
-from jaxboost import losses
-from jaxboost.boosting.fit import fit, init, refit, step
-from jaxboost.choice import Choice
-from jaxboost.config import Config
-from jaxboost.data.dataset import Dataset, dataset
-from jaxboost.explain import importances, plot, shap_values, trees_table
-from jaxboost.formats import export
 from jaxboost.formats.pickles import register_old_modules as _register_old_modules
-from jaxboost.formats.saved import load, save
-from jaxboost.losses import Domain, Loss, derivatives
-from jaxboost.model.model import Model
-from jaxboost.model.tree import Level, Tree
 
-_ESTIMATORS = ("JaxBoostClassifier", "JaxBoostDistributionRegressor", "JaxBoostRanker", "JaxBoostRegressor")
+_NAMES_BY_MODULE = {
+    "boosting.by_hand": ("init", "step", "finish", "grow"),
+    "boosting.refit": ("refit",),
+    "boosting.rule": ("Rule",),
+    "choice": ("Choice",),
+    "config": ("Config",),
+    "data.batches": ("dataset_from_batches",),
+    "data.dataset": ("Dataset", "dataset"),
+    "estimators": ("JaxBoostClassifier", "JaxBoostDistributionRegressor", "JaxBoostRanker", "JaxBoostRegressor"),
+    "explain": ("importances", "shap_explanation", "shap_interactions", "shap_values", "trees_table"),
+    "formats.from_lightgbm": ("from_lightgbm",),
+    "formats.from_xgboost": ("from_xgboost",),
+    "formats.saved": ("load", "save"),
+    "losses": ("Domain", "Loss", "derivatives"),
+    "model.model": ("Model",),
+    "model.tree": ("Level", "Tree"),
+    "selection.cross_validation": ("cv",),
+    "selection.fit": ("fit",),
+    "selection.metrics": ("Metric",),
+}
+_MODULES = {"export": "formats.export", "losses": "losses", "plot": "explain.plot", "rules": "boosting.rules"}
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
-__all__ = [
-    "Choice",
-    "Config",
-    "Dataset",
-    "Domain",
-    "Level",
-    "Loss",
-    "Model",
-    "Tree",
-    "dataset",
-    "derivatives",
-    "export",
-    "fit",
-    "importances",
-    "init",
-    "load",
-    "losses",
-    "plot",
-    "refit",
-    "save",
-    "shap_values",
-    "step",
-    "trees_table",
-]
-__all__ += _ESTIMATORS
+__all__ = sorted([*_HOMES, *_MODULES])
 
 _register_old_modules()
 
 
 def __getattr__(name: str) -> Any:
-    """scikit-learn takes a second to import, so the estimators load on first use."""
-    if name in _ESTIMATORS:
-        return getattr(importlib.import_module("jaxboost.estimators"), name)
+    """A name loads its module on first use, so that a program pays only for what it calls."""
+    if name in _MODULES:
+        return importlib.import_module(f"jaxboost.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"jaxboost.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'jaxboost' has no attribute {name!r}")
 
 

@@ -71,6 +71,10 @@ def on_host(array: Array) -> Array:
     return array if isinstance(array, jax.core.Tracer) else np.asarray(array)
 
 
+def first_losses(state: State) -> dict[str, Array]:
+    return {name: on_host(loss)[None] for name, loss in state.losses.items()}
+
+
 def joined(parts: list[Stacked]) -> Stacked:
     """Pytrees whose arrays are concatenated along their first axes."""
 

@@ -1,6 +1,5 @@
-"""`fit`, and the pure `init` and `step` that it is made of."""
+"""A plain fit: so many rounds with the settings as they are given."""
 
-import contextlib
 import dataclasses
 import sys
 from collections.abc import Callable
@@ -9,19 +8,17 @@ import jax
 import numpy as np
 
 from jaxboost.boosting import collect, loop, resume
-from jaxboost.boosting.collect import joined, on_host
+from jaxboost.boosting.checks import checked_pair, precision_for, raise_if_failed
+from jaxboost.boosting.collect import first_losses, joined, on_host
 from jaxboost.boosting.loop import Record
 from jaxboost.boosting.placement import placed
 from jaxboost.boosting.prepare import prepare
 from jaxboost.boosting.problem import Problem
-from jaxboost.boosting.round import with_rule_in_use
 from jaxboost.boosting.run.flow import is_traced, is_tracing, read
-from jaxboost.boosting.run.packing import Part
 from jaxboost.boosting.run.replay import Flat
 from jaxboost.boosting.state import State
-from jaxboost.config import Config
-from jaxboost.data.dataset import Dataset, checked
-from jaxboost.data.precision import strains_float32
+from jaxboost.config import Config, checked_config
+from jaxboost.data.dataset import Dataset
 from jaxboost.data.shards import hosts_of
 from jaxboost.kernels.layout import Array
 from jaxboost.losses.catalog import as_loss
@@ -29,7 +26,7 @@ from jaxboost.losses.loss import Loss
 from jaxboost.losses.unread import warn_if_unread
 from jaxboost.model import assemble
 from jaxboost.model.model import Model, require_same_link
-from jaxboost.model.status import Status, raise_for
+from jaxboost.model.status import raise_for
 from jaxboost.model.tree import Tree
 
 _DEFAULTS = Config()
@@ -61,8 +58,9 @@ def fit(
         KeyboardInterrupt: On Ctrl-C, with the rounds so far as its `model`.
     """
     loss = as_loss(loss)
-    data, valid = _checked(data, valid)
-    with _precision(data, may_switch=not is_traced(loss, data, config, valid, init_model)):
+    rounds = checked_config(config).plain().n_estimators
+    data, valid = checked_pair(data, valid)
+    with precision_for(data, may_switch=not is_traced(loss, data, config, valid, init_model)):
         old_trees = None
         with hosts_of(data.mesh).together():
             if init_model is not None:
@@ -73,68 +71,13 @@ def fit(
             warn_if_unread(loss, data)
             run, state = _begin(_Run(loss, data, valid, problem, init_model, old_trees, []))
             if not is_tracing():
-                return _run_rounds(run, state, config.n_estimators, callback, progress)
+                return _run_rounds(run, state, rounds, callback, progress)
             if callback is not None:
                 raise TypeError(
                     "A callback cannot run under a JAX transform. Use `init` and `step` in a scan of your own."
                 )
-            state, records = loop.all_rounds(problem, state, config.n_estimators)
+            state, records = loop.all_rounds(problem, state, rounds)
             return run.model(state, records, state.progress.best_round)
-
-
-def init(
-    loss: Loss | Callable | str, data: Dataset, config: Config = _DEFAULTS, *, valid: Dataset | None = None
-) -> State:
-    """The state before the first round: the intercept, and the scores it gives."""
-    with placed(_problem(loss, data, config, valid)) as problem:
-        state = loop.start(problem)
-    _raise_if_failed(state, as_loss(loss), data, valid)
-    return _for_user(problem, state)
-
-
-def step(
-    loss: Loss | Callable | str, data: Dataset, config: Config, state: State, *, valid: Dataset | None = None
-) -> tuple[State, tuple[Tree, dict[str, jax.Array]]]:
-    """One round, as the body of a `lax.scan`: the next state, the round's tree, and the losses after it."""
-    problem = _problem(loss, data, config, valid)
-    objective = problem.train.objective
-    is_same_shape = state.raw.shape == (objective.outputs, len(objective.y)) and len(state.usage) == problem.plan.trees
-    if not is_same_shape or (state.scores.valid is None) != (valid is None):
-        raise ValueError(
-            "This state belongs to other data, another loss, or another validation set. Make one with `init`."
-        )
-    with placed(problem, state) as problem:
-        state, record = resume.step_afresh(with_rule_in_use(problem, state), state)
-    _raise_if_failed(state, as_loss(loss), data, valid)
-    state = _for_user(problem, state)
-    return state, (collect.trees_of(problem, data, record), state.losses)
-
-
-def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Config = _DEFAULTS) -> Model:
-    """`model`'s splits, with the intercept and leaves that boosting finds on `data`, which is made with `like=model`.
-
-    Gains and covers stay those of the first fit. A leaf that no row reaches gets 0.
-    """
-    loss = as_loss(loss)
-    data = checked(data)
-    if config.monotone_constraints:
-        raise ValueError("refit cannot keep monotone_constraints. Use fit.")
-    with _precision(data, may_switch=not is_traced(loss, data, config, model)):
-        with hosts_of(data.mesh).together():
-            trees = resume.kept_trees(model, loss, data)
-        problem = prepare(loss, data, dataclasses.replace(config, early_stopping_rounds=None), None)
-        warn_if_unread(loss, data)
-        with placed(resume.with_limits_of(problem, trees), model) as problem:
-            state = loop.start(problem)
-            history = [_first_losses(state)]
-            if len(trees):
-                state, records = resume.refitted(problem, state, data.edges, trees, model.kept_rounds)
-                history.append(jax.tree.map(on_host, records.losses))
-                steps = on_host(records.steps)[..., : trees.cover.shape[-1]]
-                values = steps if trees.shape[1:] else steps.swapaxes(1, 2).reshape(trees.values.shape)
-                trees = dataclasses.replace(trees, values=values)
-        _raise_if_failed(state, loss, data, None)
-        return collect.model_of(loss, problem, state, trees, joined(history), model.kept_rounds, model)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,11 +105,11 @@ def _begin(run: _Run) -> tuple[_Run, State]:
     if run.old_trees is not None and (len(run.old_trees.shape) > 1) != (problem.plan.trees > 1):
         raise ValueError("init_model was fitted with another multi_strategy than this Config has.")
     state = loop.start(problem, runs_trials=run.init_model is None)
-    history = [_first_losses(state)]
+    history = [first_losses(state)]
     if run.init_model is not None and run.old_trees is not None:
         state, losses = resume.resume(problem, state, run.data.edges, run.init_model, run.old_trees)
         history.append(jax.tree.map(on_host, losses))
-    _raise_if_failed(state, run.loss, run.data, run.valid)
+    raise_if_failed(state, run.loss, run.data, run.valid)
     return dataclasses.replace(run, history=history), state
 
 
@@ -182,7 +125,7 @@ def _run_rounds(
 
     def model_so_far(*, at_best: bool = False) -> Model:
         state = latest.tree()
-        _raise_if_failed(state, run.loss, run.data, run.valid)
+        raise_if_failed(state, run.loss, run.data, run.valid)
         done = np.asarray(state.progress.round)
         own_rounds = records.first(done - read(first.progress.round))
         return run.model(state, own_rounds, state.progress.best_round if at_best else done)
@@ -213,79 +156,8 @@ def _run_rounds(
     return model
 
 
-def _for_user(problem: Problem, state: State) -> State:
-    """Made of true arrays, and knowing which offsets its scores include."""
-    state = jax.tree.map(_true_array, state)
-    offsets = problem.train.offset, None if problem.valid is None else problem.valid.offset
-    return state._replace(scores=state.scores._replace(offsets=offsets))
-
-
-def _true_array(leaf: Array | Part) -> Array:
-    if isinstance(leaf, Part):
-        return np.asarray(leaf)
-    if isinstance(leaf, jax.core.Tracer) or not isinstance(leaf, jax.Array):
-        return leaf
-    # The results of a program that was read from disk have an unpickled layout, which `lax.scan` takes for another.
-    shards = [shard.data for shard in leaf.addressable_shards]
-    return jax.make_array_from_single_device_arrays(leaf.shape, leaf.sharding, shards)
-
-
 def _hides_bar(progress: bool | None) -> bool | None:
     """As tqdm takes it: None hides the bar except on a terminal."""
     if progress is not None:
         return not progress
     return False if "ipykernel" in sys.modules else None
-
-
-def _first_losses(state: State) -> dict[str, Array]:
-    return {name: on_host(loss)[None] for name, loss in state.losses.items()}
-
-
-def _problem(loss: Loss | Callable | str, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
-    data, valid = _checked(data, valid)
-    with _precision(data, may_switch=False):
-        return prepare(as_loss(loss), data, config, valid)
-
-
-def _checked(data: Dataset, valid: Dataset | None) -> tuple[Dataset, Dataset | None]:
-    data = checked(data)
-    hosts_of(data.mesh).require_same(**{"use of valid": valid is not None})
-    return data, None if valid is None else checked(valid)
-
-
-def _precision(data: Dataset, *, may_switch: bool) -> contextlib.AbstractContextManager:
-    """float64, for this thread and this fit alone, if the data gain by it. A transform refuses those that need it."""
-    bounds = (2.0**10, 2.0**30) if may_switch else (2.0**16, 2.0**50)
-    if jax.dtypes.canonicalize_dtype(float) == np.float64 or not strains_float32(data, *bounds):
-        return contextlib.nullcontext()
-    if not may_switch:
-        raise ValueError(
-            "float32 cannot tell these targets, offsets or extra columns apart. A plain `fit` changes to float64 by "
-            "itself; around a transform, `init` or `step`, use `with jax.enable_x64(True):`, or centre and scale them."
-        )
-    return jax.enable_x64(True)
-
-
-def _raise_if_failed(state: State, loss: Loss, data: Dataset, valid: Dataset | None) -> None:
-    if isinstance(state.fault.status, jax.core.Tracer):
-        return
-    status, slot, in_valid = map(read, state.fault)
-    if status == Status.OK:
-        return
-    where = ""
-    if slot >= 0:
-        where = _row_at(slot, valid, "validation") if in_valid and valid else _row_at(slot, data, "training")
-    if status == Status.BAD_TARGET and loss.domain:
-        raise ValueError(f"{where}the loss needs {loss.domain.description}.")
-    raise_for(status, where)
-
-
-def _row_at(slot: int, data: Dataset, name: str) -> str:
-    """The start of a message about a padded row, in the user's own numbering."""
-    row = data.shards.local_slot(slot) if data.shards else slot
-    if row is not None and data.order is not None:
-        row = int(data.order[row])
-    rows = hosts_of(data.mesh).gather(row)
-    process = next(process for process, row in enumerate(rows) if row is not None)
-    prefix = f"Process {process}: " if len(rows) > 1 else ""
-    return f"{prefix}Row {rows[process]} of the {name} data: "

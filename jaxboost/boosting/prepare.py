@@ -19,7 +19,16 @@ from jaxboost.boosting.run.flow import is_traced
 from jaxboost.boosting.settings import Settings
 from jaxboost.boosting.weight_clipping import clipping_of
 from jaxboost.choice import AUTO_RULES, Choice
-from jaxboost.config import MAX_HISTOGRAM_BYTES, MAX_LEAVES, MAX_MODEL_BYTES, MAX_SCORES, Config, Number
+from jaxboost.config import (
+    MAX_HISTOGRAM_BYTES,
+    MAX_LEAVES,
+    MAX_MODEL_BYTES,
+    MAX_SCORES,
+    Config,
+    Number,
+    PlainConfig,
+    checked_config,
+)
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.shards import AXIS, hosts_of
 from jaxboost.kernels.dispatch import Kernels
@@ -36,6 +45,7 @@ _HISTOGRAM_BYTES = 16  # of a cell: two levels' int32 sums of g and h
 
 def prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
     """`data` and `valid` have been checked. Floats take the precision that JAX is in."""
+    config = checked_config(config).plain()
     hosts = hosts_of(data.mesh)
     # The loss is traced here and run under `shard_map`, so it must not take on a mesh that the user has set.
     with hosts.together(), use_abstract_mesh(_NO_MESH):
@@ -55,9 +65,7 @@ def prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) ->
     return problem
 
 
-def _prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
-    if not isinstance(config, Config):
-        raise TypeError(f"config must be a jaxboost.Config, not {type(config).__name__}.")
+def _prepare(loss: Loss, data: Dataset, config: PlainConfig, valid: Dataset | None) -> Problem:
     if valid is not None:
         _require_same_bins(data, valid)
     elif config.early_stopping_rounds:
@@ -169,7 +177,7 @@ def _require_same_bins(data: Dataset, valid: Dataset) -> None:
         raise ValueError("Only one of the training and validation sets has an offset. Give both one, or neither.")
 
 
-def _require_room(data: Dataset, config: Config, limits: Limits, outputs: int, trees: int) -> None:
+def _require_room(data: Dataset, config: PlainConfig, limits: Limits, outputs: int, trees: int) -> None:
     def require(size: int, what: str, limit: int, advice: str) -> None:
         if size > limit:
             raise ValueError(f"This fit may need {size:,} {what}, and the limit is {limit:,}. {advice}")

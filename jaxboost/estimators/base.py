@@ -12,7 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from jaxboost.boosting.fit import fit, init
+from jaxboost.boosting.by_hand import init
+from jaxboost.boosting.fit import fit
 from jaxboost.config import Config
 from jaxboost.data.alignment import require_aligned
 from jaxboost.data.arrays import Array, ColumnLike, TableLike

@@ -19,7 +19,8 @@ from sklearn.base import RegressorMixin
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
-from jaxboost.boosting.fit import fit, init
+from jaxboost.boosting.by_hand import init
+from jaxboost.boosting.fit import fit
 from jaxboost.config import Config
 from jaxboost.data import tables
 from jaxboost.data.alignment import require_aligned

@@ -1,0 +1,5 @@
+"""`fit`."""
+
+from jaxboost.boosting.fit import fit
+
+__all__ = ["fit"]
