@@ -163,7 +163,7 @@ def code(
     if like is None:
         if most > MAX_BINS:
             raise ValueError(f"A feature would have {most} bins, but the limit is {MAX_BINS}. Lower max_bins.")
-        edges = _resized(edges, 255 if most <= 255 else padded(most))
+        edges = resized(edges, room_for(most))
     dtype = np.uint8 if edges.shape[1] == 255 else np.uint16
     for_cpu, bundled = jax.default_backend() == "cpu", False
     if isinstance(table, Table) and not traced:
@@ -181,7 +181,12 @@ def code(
     return Binned(by_row, by_column, layout, np.array([bundled]) if for_cpu else None), edges
 
 
-def _resized(edges: Any, room: int) -> Any:
+def room_for(bins: int) -> int:
+    """The edges that a `Dataset` keeps for each feature, if one has so many bins."""
+    return 255 if bins <= 255 else padded(int(bins))
+
+
+def resized(edges: Any, room: int) -> Any:
     filling = np.broadcast_to(_INFINITY, (len(edges), max(0, room - edges.shape[1]), 2))
     return edges.__array_namespace__().concatenate([edges[:, :room], filling], 1)
 
