@@ -19,7 +19,7 @@ from jaxboost.formats.files import write_atomically
 from jaxboost.model.model import Model, check_link
 from jaxboost.model.tree import Level, Tree
 
-VERSION = 2  # version 1 has no `classes`, and its columns have no `order` or `unseen_share`
+VERSION = 2  # version 1 has no `classes` or `params`, and its columns have no `order` or `unseen_share`
 _MAGIC = b"JAXBOOST"
 _PREFIX = struct.Struct("<8sIQ")  # magic, version, bytes of the header
 _DIGEST = hashlib.sha256().digest_size
@@ -73,8 +73,8 @@ def _check(model: Model) -> None:
         raise ValueError("The model's leaf values or intercept are not finite.")
     if model.rule.shape or model.rule.dtype.kind not in "iu" or not 0 <= model.rule < len(RULES):
         raise ValueError(f"The model's rule must be a position in {RULES}, but is {model.rule}.")
-    if not all(isinstance(name, str) for name in (*model.history, *model.resume)):
-        raise ValueError("The names in the model's history and resume must be strings.")
+    if not all(isinstance(name, str) for name in (*model.history, *model.resume, *model.params)):
+        raise ValueError("The names in the model's history, resume and params must be strings.")
     if model.inverse_link is not None:
         check_link(model.inverse_link)
     _check_columns(model.columns)
@@ -140,6 +140,7 @@ def _describe(model: Model) -> tuple[dict, list[bytes]]:
         "rule": put(model.rule),
         "history": {name: put(array) for name, array in model.history.items()},
         "resume": {name: put(array) for name, array in model.resume.items()},
+        "params": {name: put(array) for name, array in model.params.items()},
     }, chunks
 
 
@@ -217,4 +218,5 @@ def _assemble(header: dict, data: memoryview) -> Model:
         resume=get_all(header["resume"]),
         inverse_link=header["inverse_link"],
         classes=None if classes is None else _labels_from_json(classes),
+        params=get_all(header.get("params", {})),
     )

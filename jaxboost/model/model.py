@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,13 +11,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxboost.choice import RULES, Choice, recorded_choice
+from jaxboost.data.alignment import require_aligned
 from jaxboost.data.arrays import Array, ColumnLike, TableLike, is_tracer
 from jaxboost.data.schema import Column, Schema, Summarized
-from jaxboost.fork import require_unforked
-from jaxboost.losses.links import NAMES, apply_link
+from jaxboost.losses.links import NAMES, apply_link, named_arguments
 from jaxboost.model.build import stack
 from jaxboost.model.nodes import Nodes, check_shapes, nodes
-from jaxboost.model.predict import leaf_indices, raw_scores
+from jaxboost.model.predict import leaf_indices, linked, raw_scores
 from jaxboost.model.status import raise_for
 from jaxboost.model.tree import Tree
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _INTERCEPT_TERMS = 3  # of 24 bits each, for the 53 of a float64
 _PROBE_SCORES = np.array([0.7, -1.3, 2.9, 0.1, -0.4, 7.3, -6.1])  # in no order, so that "sort" shows
+_OF_THE_WHOLE_FIT = ("reason", "start", "rules", "step")  # the part of `resume` that rounds do not change
 
 
 def split_intercept(intercept: Array) -> Array:
@@ -50,6 +52,9 @@ def check_link(link: str | Callable) -> None:
 class Model:
     """What `fit` returns. A pytree, so it passes through `jax.jit`, `jax.vmap` and `jax.grad`.
 
+    `model[:k]` is the model of the first k rounds. A fit under `jax.vmap` returns a batch of models, which has a `len`
+    and is indexed like an array. Its predictions have the batch's axes first.
+
     Attributes:
         trees: Stacked over rounds. With one tree for each output the stack is (rounds, outputs), with scalar leaves.
             A fit under a transform keeps all `n_estimators` rounds, and those past `n_rounds` have leaves of 0.
@@ -63,6 +68,7 @@ class Model:
         inverse_link: The name or function that turns raw scores into predictions. None if it was a function, and
             was not given to `load`.
         classes: The label of each class, if a classifier fitted the model. Otherwise None.
+        params: The loss's parameters by name, as they were at the end of the fit. The inverse link may name them.
     """
 
     trees: Tree
@@ -74,6 +80,7 @@ class Model:
     resume: dict[str, Array]
     inverse_link: str | Callable | None = dataclasses.field(metadata={"static": True})
     classes: tuple[Hashable, ...] | None = dataclasses.field(default=None, metadata={"static": True})
+    params: dict[str, Array] = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def from_trees(
@@ -143,18 +150,27 @@ class Model:
         X: TableLike,
         *,
         offset: ColumnLike = None,
+        extra: TableLike = None,
         n_rounds: Array | None = None,
         temperature: Array | None = None,
     ) -> Array:
-        """The inverse link of `predict_raw`, which describes the arguments."""
+        """The inverse link of `predict_raw`, which describes the other arguments.
+
+        Args:
+            extra: The columns that the inverse link names, as a dict or a frame. One number stands for all rows.
+        """
+        if self._is_batch:
+            return self._of_each(
+                lambda model: model.predict(X, offset=offset, extra=extra, n_rounds=n_rounds, temperature=temperature)
+            )
         if self.inverse_link is None:
             raise ValueError(
                 "This model's inverse link was a function, and files hold no code. Pass the function again with "
                 "load(path, inverse_link=...), or use predict_raw."
             )
-        if callable(self.inverse_link):
-            require_unforked()
-        return apply_link(self.inverse_link, raw_scores(self, X, offset, n_rounds, temperature))
+        if extra is not None:
+            require_aligned(X=X, extra=extra)
+        return linked(self.inverse_link, raw_scores(self, X, offset, n_rounds, temperature), self.params, extra)
 
     def predict_raw(
         self,
@@ -174,7 +190,7 @@ class Model:
                 `sigmoid((threshold - x) / temperature)` of a row goes left. One number or one for each feature, in
                 the feature's units. 0 keeps a split hard.
         """
-        return raw_scores(self, X, offset, n_rounds, temperature)
+        return self._of_each(lambda model: raw_scores(model, X, offset, n_rounds, temperature))
 
     def apply(self, X: TableLike) -> Array:
         """The leaf that each row reaches: int32 (rows, rounds), or (rows, rounds, outputs) with a tree per output.
@@ -182,6 +198,58 @@ class Model:
         A traced model gives all its rounds, kept or not, and -1 if its fit failed.
         """
         return leaf_indices(self, X)
+
+    def __getitem__(self, index: int | slice) -> "Model":
+        """Of one model, `[:k]` keeps the first k rounds. Of a batch, an index or a slice chooses models."""
+        if self._is_batch:
+            range(len(self))[index]  # JAX clamps an index that is out of range, so iteration would never end
+            return jax.tree.map(lambda array: array[index], self)
+        if not isinstance(index, slice) or index.start not in (None, 0) or index.step not in (None, 1):
+            raise TypeError(
+                "A model can only be cut to its first k rounds, as model[:k]. For the trees of other rounds, index "
+                "model.trees."
+            )
+        self.check()
+        most = len(self.trees) if is_tracer(self.kept_rounds) else self.n_rounds
+        rounds = len(range(most)[index])
+        # What the later rounds learned of the data must not steer further training.
+        resume = {name: array for name, array in self.resume.items() if rounds == most or name in _OF_THE_WHOLE_FIT}
+        xp = jax.numpy if is_tracer(self.kept_rounds) else np
+        return dataclasses.replace(
+            self,
+            trees=self.trees[:rounds],
+            history={name: values[: rounds + 1] for name, values in self.history.items()},
+            kept_rounds=xp.asarray(xp.minimum(self.n_rounds, rounds), np.int32),
+            resume=resume,
+        )
+
+    def __len__(self) -> int:
+        if not self._is_batch:
+            raise TypeError("This is one model, not a batch of models. Its number of rounds is model.n_rounds.")
+        return len(self.status)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @functools.cached_property
+    def _is_batch(self) -> bool:
+        return np.ndim(self.status) > 0
+
+    @functools.cached_property
+    def _members(self) -> "list[Model]":
+        """The models of a batch, which keep their prepared tables from one prediction to the next."""
+        on_host = jax.device_get(self)
+        return [on_host[index] for index in range(len(self))]
+
+    def _of_each(self, function: "Callable[[Model], Array]") -> Array:
+        """The function of this model, or its results for the models of a batch, stacked."""
+        if not self._is_batch:
+            return function(self)
+        of_member = operator.methodcaller("_of_each", function)
+        if self._is_traced:
+            return jax.vmap(of_member)(self)
+        results = [of_member(model) for model in self._members]
+        return results[0].__array_namespace__().stack(results)
 
     @functools.cached_property
     def _is_traced(self) -> bool:
@@ -208,6 +276,9 @@ class Model:
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"params": {}} | state)  # the pickles of version 0.1.0 have none
+
     def __repr__(self) -> str:
         parts = []
         if all(map(_is_known, (self.status, self.kept_rounds, self.rule))):
@@ -226,10 +297,7 @@ class Model:
     def check(self, n_rounds: Array | None = None) -> None:
         """Raise unless this is one model, from a fit that succeeded, with `n_rounds` rounds. Traced values pass."""
         if np.ndim(self.status):
-            raise ValueError(
-                f"This is a batch of models of shape {np.shape(self.status)}. Use it under jax.vmap, or take one "
-                "with jax.tree.map(lambda array: array[i], models)."
-            )
+            raise ValueError(f"This is a batch of models of shape {np.shape(self.status)}. Take one with models[i].")
         if not is_tracer(self.status):
             raise_for(int(self.status), "The fit that made this model failed. ")
         check_shapes(self.trees)
@@ -266,17 +334,24 @@ def require_same_link(model: Model, link: str | Callable) -> None:
         return
     if own is None:
         raise ValueError("init_model's inverse link was a function. Give it again with load(path, inverse_link=...).")
-    if callable(own) or callable(link):
-        scores = np.resize(_PROBE_SCORES, (len(_PROBE_SCORES), *np.shape(model.intercept)))
-        ours = apply_link(own, scores)
-        theirs = apply_link(link, scores)
-        if ours.shape == theirs.shape and np.allclose(ours, theirs, equal_nan=True):
-            return
+    if (callable(own) or callable(link)) and _compute_the_same(own, link, np.shape(model.intercept)):
+        return
     raise ValueError(
         f"init_model has the inverse link {_link_name(own)!r}, but the loss has "
         f"{_link_name(link)!r}, so their scores mean different things. Give the loss the model's link with "
         "Loss(fn, inverse_link=...), or start a new model with this one's scores as its offset."
     )
+
+
+def _compute_the_same(first: str | Callable, second: str | Callable, score_shape: tuple[int, ...]) -> bool:
+    """Links that need parameters or columns cannot be tried on scores alone, so only the names must agree."""
+    needs = [{name for name, is_needed in named_arguments(link).items() if is_needed} for link in (first, second)]
+    if any(needs):
+        return needs[0] == needs[1]
+    scores = np.resize(_PROBE_SCORES, (len(_PROBE_SCORES), *score_shape))
+    ours = apply_link(first, scores)
+    theirs = apply_link(second, scores)
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, equal_nan=True)
 
 
 def _link_name(link: str | Callable | None) -> object:

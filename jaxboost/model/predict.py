@@ -10,11 +10,12 @@ import numpy as np
 from jaxboost.data import tables
 from jaxboost.data.alignment import require_aligned
 from jaxboost.data.arrays import Array, ColumnLike, TableLike, imported, is_tracer
-from jaxboost.data.rows import as_numbers
+from jaxboost.data.rows import as_numbers, checked_extra, named_columns
 from jaxboost.data.schema import Schema
 from jaxboost.data.words import floor_words, to_words
 from jaxboost.fork import require_unforked
 from jaxboost.kernels.xla import forest as xla
+from jaxboost.losses.links import apply_link, named_arguments
 from jaxboost.model.tree import Tree
 
 if TYPE_CHECKING:
@@ -77,6 +78,35 @@ def raw_scores(model: Ensemble, X: TableLike, offset: ColumnLike, n_rounds: Arra
     else:
         scores = _xla_host_scores(model, X, n_rounds, temperature)
     return scores if offset is None else scores + _offsets(offset, scores)
+
+
+def linked(link: str | Callable, raw: Array, params: dict[str, Array], extra: TableLike) -> Array:
+    """Predictions from raw scores. A link that is a function gets the parameters and extra columns that it names."""
+    if not callable(link):
+        return apply_link(link, raw)
+    require_unforked()
+    given = named_columns(extra)
+    columns = {}
+    for name, is_needed in named_arguments(link).items():
+        if name in given and name in params:
+            raise ValueError(f"The name {name!r} would reach the inverse link twice: it is in extra and Model.params.")
+        if name in given:
+            columns[name] = _for_each_row(given[name], name, len(raw))
+        elif is_needed and name not in params:
+            raise ValueError(
+                f"The inverse link needs {name!r}, which is not among the model's params. Pass it as "
+                f"predict(X, extra={{{name!r}: ...}}), or use predict_raw."
+            )
+    if any(map(is_tracer, columns.values())):
+        raw = jnp.asarray(raw)
+    return apply_link(link, raw, params, columns)
+
+
+def _for_each_row(column: ColumnLike, name: str, n_rows: int) -> Array:
+    values = as_numbers(column, f"extra[{name!r}]")
+    if not values.ndim:
+        values = values[None].repeat(n_rows)
+    return checked_extra({name: values}, n_rows, None)[name]
 
 
 def leaf_indices(model: Ensemble, X: TableLike) -> Array:

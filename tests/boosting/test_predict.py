@@ -130,7 +130,53 @@ def test_vmap_gives_nan_for_the_failed_model_only(model, X):
         with pytest.raises(ValueError, match="fit that made this model failed"):
             use(X)
     with pytest.raises(ValueError, match="batch of models"):
+        batch.apply(X)
+    with pytest.raises(ValueError, match="fit that made this model failed"):
         batch.predict(X)
+
+
+def test_a_batch_predicts_and_comes_apart(model, X):
+    singles = [with_values(model, model.trees.values * scale) for scale in (1, 2, 3)]
+    batch = jax.tree.map(lambda *arrays: np.stack(arrays), *singles)
+    wanted = np.stack([single.predict(X) for single in singles])
+    assert_array_equal(batch.predict(X), wanted, strict=True)
+    assert_array_equal([member.predict_raw(X) for member in batch], wanted)
+    assert_array_equal(batch[1:].predict_raw(X, offset=1.0), wanted[1:] + 1)
+    assert len(batch) == 3
+    assert len(list(jax.device_put(batch))) == 3
+    assert_allclose(jax.jit(Model.predict)(batch, X), wanted, atol=1e-5)
+    grid = jax.tree.map(lambda array: np.stack([array, array]), batch)
+    assert_array_equal(grid.predict(X), [wanted, wanted])
+    assert model
+    with pytest.raises(TypeError, match="one model"):
+        len(model)
+
+
+def test_a_slice_keeps_the_first_rounds(model, X):
+    model = dataclasses.replace(model, history={"train": np.arange(6.0)}, kept_rounds=np.int32(4))
+    for stop, rounds in (0, 0), (3, 3), (-1, 3), (99, 4), (None, 4):
+        assert model[:stop].n_rounds == len(model[:stop].trees) == rounds
+        assert model[:stop].history["train"].tolist() == list(range(rounds + 1))
+        assert_array_equal(model[:stop].predict(X), model.predict(X, n_rounds=rounds))
+    assert_allclose(jax.jit(lambda model: model[:2].predict(X))(model), naive(model, X, 2)[0], atol=1e-5)
+    for index in 1, slice(1, 3), slice(None, None, 2):
+        with pytest.raises(TypeError, match=r"model\[:k\]"):
+            model[index]
+
+
+def test_a_link_names_parameters_and_extra_columns(X):
+    def link(raw, t, scale, shift=0.5):
+        return scale * (raw[0] + raw[1] * t) + shift
+
+    model = random_model(np.random.default_rng(3), MIXED, (4,), 3, outputs=(2,))
+    model = dataclasses.replace(model, inverse_link=link, params={"scale": np.float32(2), "unused": np.ones(3)})
+    (a, b), t = model.predict_raw(X).T, np.linspace(-1, 1, len(X))
+    assert_allclose(model.predict(X, extra={"t": t, "other": ["text"]}), 2 * (a + b * t) + 0.5, 1e-12)
+    assert_allclose(model.predict(X, extra={"t": 1, "shift": t}), 2 * (a + b) + t, 1e-12)
+    assert_allclose(jax.grad(lambda t: model.predict(X, extra={"t": t}).sum())(t), 2 * b, 1e-5)
+    for extra, message in (None, r"extra=\{'t'"), ({"t": t[:3]}, "3 rows"), ({"t": t, "scale": t}, "twice"):
+        with pytest.raises(ValueError, match=message):
+            model.predict(X, extra=extra)
 
 
 def test_export_with_any_batch_size(model, X):

@@ -19,6 +19,7 @@ from jaxboost.formats.files import write_atomically
 from jaxboost.formats.saved import load, save
 from jaxboost.model.model import Model
 from jaxboost.model.tree import Tree
+from tests.common import squared, table
 from tests.forests import columns_of, random_model, random_rows
 
 COLUMNS = columns_of(0, 5, 0)
@@ -34,7 +35,8 @@ def a_model(shape=(3,), outputs=()):
     model = random_model(np.random.default_rng(1), COLUMNS, shape, 3, outputs=outputs)
     history = {"train": np.array([3, 2, 1, np.nan], np.float32), "valid": np.arange(4.0)}
     resume = {"a/b": np.ones((2, 0)), "shape": np.float32(2), "é": np.arange(3, dtype=np.int8)}
-    return dataclasses.replace(model, history=history, resume=resume, rule=np.int32(2), kept_rounds=np.int32(2))
+    model = dataclasses.replace(model, history=history, resume=resume, params={"scale": np.float32([1, 2])})
+    return dataclasses.replace(model, rule=np.int32(2), kept_rounds=np.int32(2))
 
 
 def sealed(content):
@@ -203,6 +205,18 @@ def test_a_file_of_version_1_still_loads():
     further = jb.JaxBoostClassifier(learning_rate=1.0, min_child_weight=0).fit(rows, labels, init_model=model)
     assert further.predict(rows).tolist() == labels
     assert further.model_.columns[1].categories == (*model.columns[1].categories, "Lima")
+
+
+def test_a_cut_model_is_trained_further_as_if_the_later_rounds_had_never_been(path):
+    data, config = jb.dataset(*table()), jb.Config(n_estimators=10)
+    model = jb.fit(squared, data, config)
+    again = jb.fit(squared, data, config, init_model=model[:0])
+    assert_array_equal(again.trees.values, model.trees.values)
+    save(model[:4], path)
+    further = jb.fit(squared, data, config, init_model=load(path))
+    assert further.n_rounds == 14
+    np.testing.assert_allclose(further.history["train"][:5], model.history["train"][:5], rtol=1e-6)
+    assert further.history["train"][10] == pytest.approx(model.history["train"][10], rel=0.2)
 
 
 def test_a_file_of_version_2_still_loads():
