@@ -22,7 +22,7 @@ from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import Signature, signature
 
-from jaxboost.kernels.cpu.runtime import language
+from jaxboost.kernels.cpu.runtime import ffi, language
 from jaxboost.kernels.cpu.runtime.buffers import RecordType
 from jaxboost.kernels.cpu.runtime.language import WORD
 from jaxboost.kernels.cpu.runtime.numba_types import (
@@ -36,7 +36,7 @@ from jaxboost.kernels.cpu.runtime.numba_types import (
     widened,
 )
 
-_C_LIBRARY = {"malloc", "calloc", "free"}
+_C_LIBRARY = {"malloc", "calloc", "free", ffi.YIELD}
 _defined: set[Callable] = set()
 
 

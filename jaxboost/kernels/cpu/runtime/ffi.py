@@ -3,6 +3,7 @@
 The structures are those of XLA's C API (`xla/ffi/api/c_api.h`), and NumPy's array object. Tests check every offset.
 """
 
+import sys
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -12,6 +13,7 @@ from llvmlite import ir
 from jaxboost.kernels.cpu.runtime.buffers import Descriptor
 from jaxboost.kernels.cpu.runtime.language import (
     BYTE,
+    INT,
     WORD,
     Array,
     ArrayValue,
@@ -39,6 +41,7 @@ _OBJECT_HEADER = object.__basicsize__ // WORD_BYTES
 NUMPY_ARRAY = Descriptor(data=_OBJECT_HEADER, dims=_OBJECT_HEADER + 2)  # the rank lies between them
 
 FAILURE = "A jaxboost CPU kernel ran out of " + ("bounds or memory." if checks_bounds() else "memory.")
+YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _POINTER = BYTE.as_pointer()
 
 
@@ -86,6 +89,12 @@ def calloc(builder: ir.IRBuilder, count: ir.Value, size: ir.Value) -> ir.Value:
 @intrinsic(None)
 def free(builder: ir.IRBuilder, memory: ir.Value) -> None:
     _call_c_library(builder, "free", ir.VoidType(), builder.inttoptr(memory, _POINTER))
+
+
+@intrinsic(None)
+def yield_core(builder: ir.IRBuilder) -> None:
+    """Let another thread run on this core, if one is waiting to."""
+    _call_c_library(builder, YIELD, INT)
 
 
 @intrinsic(np.int64)

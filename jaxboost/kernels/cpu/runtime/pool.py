@@ -19,6 +19,7 @@ THREADS, TASKS, NANOSECONDS, SHARED, _NEXT_TASK, _DONE_TASKS, _HAS_FAILED, _OWNE
 # The words of a kernel's list of functions. A step that it lacks is 0, and its emitted functions come last.
 HANDLER, WORKER, BEFORE, TASK, AFTER, FIRST_EMITTED = range(6)
 _WAKING_NANOSECONDS = 12_000  # about the least work that it pays to wake a thread for
+_POLLS_BEFORE_YIELDING = 2048  # some ten microseconds
 
 
 @compiled
@@ -55,8 +56,7 @@ def handler(frame: int, functions: int) -> int:
     for _ in range(helpers):
         _wake_helper(frame, job, word(functions, WORKER))
     worker(job)
-    while atomic_add(state, _DONE_TASKS, 0) < state[TASKS]:
-        pass
+    _wait_for_tasks(state)
     _run_step(job, AFTER, 0)
     has_failed = state[_HAS_FAILED]
     ffi.free(state[SHARED])
@@ -75,6 +75,16 @@ def worker(job: int) -> int:
             return 0
         _run_step(job, TASK, number)
         atomic_add(state, _DONE_TASKS, 1)
+
+
+@compiled
+def _wait_for_tasks(state: Array) -> None:
+    """The last tasks usually end within microseconds. If not, their thread may be waiting for this very core."""
+    polls = 0
+    while atomic_add(state, _DONE_TASKS, 0) < state[TASKS]:
+        polls += 1
+        if polls > _POLLS_BEFORE_YIELDING:
+            ffi.yield_core()
 
 
 @compiled
