@@ -32,7 +32,7 @@ def is_small(problem: Problem) -> bool:
 
 def device_of(binned: Binned) -> jax.Device | None:
     """The device that holds the rows, if that is known."""
-    codes = binned.by_row
+    codes = jax.tree.leaves(binned)[0]
     is_placed = isinstance(codes, jax.Array) and not isinstance(codes, jax.core.Tracer)
     return min(codes.sharding.addressable_devices, key=lambda device: device.id) if is_placed else None
 

@@ -157,7 +157,7 @@ def _examples(loss: Loss, data: Dataset, dtype: np.dtype) -> Examples:
 
 def _in_slots(data: Dataset, column: Array, dtype: np.dtype, mode: str = "edge") -> jax.Array:
     """A column in the order and to the length of this process's padded rows."""
-    slots = data.shards.local_slots if data.shards else data.binned.by_column.shape[1]
+    slots = data.shards.local_slots if data.shards else data.binned.padded_rows
     column = data.shards.whole(column) if data.shards else column
     is_on_host = isinstance(column, np.ndarray) and not isinstance(data.order, jax.core.Tracer)
     xp = np if is_on_host else jnp

@@ -168,7 +168,7 @@ def state_at(problem: Problem, probe: Probe, start: Start) -> State:
         progress=progress,
         survey=start.survey,
         noise=noise,
-        usage=zeros((plan.trees, feature_reuse.LEVELS, len(train.binned.by_column)), np.float32),
+        usage=zeros((plan.trees, feature_reuse.LEVELS, train.binned.n_features), np.float32),
         rule=rule_state,
         choice=choice,
         fault=fault,

@@ -138,3 +138,11 @@ class Binned:
     by_column: Any
     layout: Layout
     bundled: Any = None
+
+    @property
+    def padded_rows(self) -> int:
+        return self.by_column.shape[1]
+
+    @property
+    def n_features(self) -> int:
+        return len(self.layout.categorical)

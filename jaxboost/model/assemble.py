@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxboost.data.schema import Schema, flagged
 from jaxboost.kernels.layout import Array, Binned
+from jaxboost.kernels.xla.binning import codes_at
 from jaxboost.kernels.xla.growth import goes_left
 from jaxboost.model.tree import Level, Tree
 from jaxboost.trees.levels import Grown
@@ -49,14 +50,13 @@ def _to_level(grown: Grown, edges: Array, depth: int) -> Level:
 
 def route_tree(tree: Tree, binned: Binned, edges: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The leaf of each binned row in any one tree, and whether all its thresholds are edges, as that requires."""
-    row = jnp.arange(binned.by_column.shape[1])
     is_category = jnp.array(binned.layout.categorical)
-    node = jnp.zeros(len(row), np.int32)
+    node = jnp.zeros(binned.padded_rows, np.int32)
     all_on_edges = jnp.array(True)
     for level in tree.levels:
         is_edge = (edges[level.feature] == level.threshold_words[:, None]).all(-1)
         all_on_edges &= (is_edge.any(1) | is_category[level.feature] | (level.feature < 0)).all()
-        code = binned.by_column[level.feature[node], row].astype(np.int32)
+        code = codes_at(binned, level.feature[node])
         last_left = jnp.where(is_category[level.feature], -1, is_edge.argmax(1) + 1)
         left = goes_left(code, node, last_left, level.categories, level.missing_left)
         child = level.children[node, jnp.where(left, 0, 1)]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxboost.kernels.layout import padded, row_shape
+from jaxboost.kernels.layout import Binned, padded, row_shape
 
 
 @functools.partial(jax.jit, static_argnames="dtype")
@@ -31,6 +31,11 @@ def code_rows(X: jax.Array, edges: jax.Array, dtype: type) -> tuple[jax.Array, j
 
     by_column = lax.map(code, jnp.arange(features))
     return by_row(by_column), by_column, jnp.isnan(X).any(0)
+
+
+def codes_at(binned: Binned, feature: jax.Array) -> jax.Array:
+    """(rows,) int32: each row's code in the feature that is given for that row."""
+    return jnp.take_along_axis(binned.by_column, feature[None], 0)[0].astype(jnp.int32)
 
 
 def by_row(by_column: jax.Array) -> jax.Array:

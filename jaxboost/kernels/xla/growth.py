@@ -12,6 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxboost.kernels.layout import BLOCK, WORD_BITS, Array, Binned, Layout
 from jaxboost.kernels.ops import COARSE, GOLDEN, BestSplits, GradientPairs, Scoring, Siblings, Splits
+from jaxboost.kernels.xla.binning import codes_at
 from jaxboost.kernels.xla.cells import code_start, cumulate, owners
 from jaxboost.kernels.xla.search import best_splits
 
@@ -77,7 +78,7 @@ class Xla:
 
     def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
         entry = entry_of_leaf(rows, splits.leaves[:, 0], splits.count)[rows.leaf]
-        code = jnp.take_along_axis(binned.by_column, splits.feature[entry][None], 0)[0].astype(jnp.int32)
+        code = codes_at(binned, splits.feature[entry])
         left = goes_left(code, entry, splits.last_left, splits.categories, splits.missing_left)
         return rows._replace(leaf=jnp.where((entry < 0) | left, rows.leaf, splits.leaves[entry, 1]))
 
