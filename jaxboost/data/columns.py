@@ -22,6 +22,7 @@ _ROWS_PER_LEVEL = 8  # whole numbers in a range this much shorter than the colum
 
 # Unseen categories get a warning if they fill a real part of the table, and far more rows than chance explains.
 _LEAST_UNSEEN_SHARE = 0.03
+_MOST_FIXED_CATEGORIES = 50  # a longer list, some of which occur only once, is taken for free text
 _UNSEEN_FACTOR = 3  # times the expected rows
 _UNSEEN_MARGIN = 5  # rows beyond that
 
@@ -244,9 +245,9 @@ def _positions(cells: Cells, column: Column, label: str, live: Array | None) -> 
         if not counts[level]:
             continue
         matches = column.lookup.matches(values[level])
-        if len(matches) > 1:
+        if len(matches) > 1 and not _is_free_text(column):
             raise ambiguous(values[level], column, label, f"in row {(index == level).argmax()}")
-        if matches:
+        if len(matches) == 1:
             positions[level] = matches[0]
         else:
             unseen.append(level)
@@ -259,6 +260,11 @@ def _positions(cells: Cells, column: Column, label: str, live: Array | None) -> 
         if are_surprising(unseen_rows, present_rows, column):
             warn_of_unseen(unseen_rows, present_rows, unseen_values, label)
     return positions.take(index)
+
+
+def _is_free_text(column: Column) -> bool:
+    """Whether new values are to be expected. Then one that resembles several categories is just another new one."""
+    return len(column.categories) > _MOST_FIXED_CATEGORIES and bool(column.unseen_share)
 
 
 def _require_same_kind(values: list[Hashable], column: Column, label: str) -> None:

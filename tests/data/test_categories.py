@@ -211,3 +211,8 @@ def test_going_on_learns_a_column_that_was_all_null():
     columns = jb.dataset({"c": [None, None]}, [0, 0]).columns
     model = jb.Model.from_trees([1.0], columns=columns)
     assert jb.dataset({"c": [0.5, 1.5]}, [0, 0], like=model).columns == (Column("c"),)
+
+
+def test_a_new_spelling_in_free_text_is_a_new_value():
+    column = learned(["AB", "ab", *map("answer {}".format, range(60))])
+    assert_array_equal(positions(["ab", "Ab"], column), [column.categories.index("ab"), NAN])
