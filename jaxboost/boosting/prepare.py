@@ -132,9 +132,11 @@ def _examples(loss: Loss, data: Dataset, dtype: np.dtype) -> Examples:
     kinds = {"b": np.dtype(bool), "i": integer, "u": integer}
     extra = {name: _in_slots(data, column, kinds.get(column.dtype.kind, dtype)) for name, column in data.extra.items()}
 
+    is_weighted = loss.over != "row" and _is_weighted(data)
+
     def bind(target_type: np.dtype) -> Objective:
         targets = _in_slots(data, y, target_type)
-        return Objective.bind(loss, targets, weight, extra, data.groups, weighted=data.weight is not None)
+        return Objective.bind(loss, targets, weight, extra, data.groups, weighted=is_weighted)
 
     try:
         objective = bind(dtype)
@@ -153,6 +155,13 @@ def _examples(loss: Loss, data: Dataset, dtype: np.dtype) -> Examples:
         objective = dataclasses.replace(objective, **jax.tree.map(shards.place, by_row))
         offset = None if offset is None else shards.place(offset, 1)
     return Examples(objective, offset, data.binned)
+
+
+def _is_weighted(data: Dataset) -> bool:
+    """Weights of 0 and 1 only choose rows, which a coupled loss learns from `where`."""
+    if data.weight is None:
+        return False
+    return isinstance(data.weight, jax.core.Tracer) or not np.isin(data.weight, (0, 1)).all()
 
 
 def _in_slots(data: Dataset, column: Array, dtype: np.dtype, mode: str = "edge") -> jax.Array:

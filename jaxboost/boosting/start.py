@@ -137,7 +137,8 @@ def state_at(problem: Problem, probe: Probe, start: Start) -> State:
     of_valid = NO_FAULT
     if (valid := problem.valid) is not None:
         root = probe_at_offsets(problem, valid).root
-        watched = Watched(*values_after(valid.objective, root.raw, start.steps, root.of_row))
+        raw, terms = values_after(valid.objective, root.raw, start.steps, root.of_row)
+        watched = Watched(raw, terms, terms)
         losses["valid"] = _reported(problem, valid, watched.best_terms)
         of_valid = faults.diagnose(plan.kernels, valid.objective, valid.offset, watched.best_terms, None, in_valid=True)
     fault = _first_fault(

@@ -12,9 +12,10 @@ from jaxboost.boosting.survey import Survey
 
 
 class Watched(NamedTuple):
-    """The validation rows' (outputs, rows) scores, and the (1, terms) terms of their loss in the best round."""
+    """The validation rows' (outputs, rows) scores, and the (1, terms) terms of their loss: now, and at its best."""
 
     raw: jax.Array
+    terms: jax.Array
     best_terms: jax.Array
 
 
