@@ -75,8 +75,8 @@ def _explainer(nodes: Nodes, share: np.ndarray, table: Table, out: np.ndarray) -
     # The kernel sees only the features that are split on, so its buffers stay small on a wide table.
     used = np.unique(nodes.feature[nodes.feature >= 0])
     feature = np.where(nodes.feature < 0, -1, np.searchsorted(used, nodes.feature))
-    structure = (feature, nodes.categorical, nodes.threshold, nodes.categories, nodes.missing_left, nodes.children)
-    forests = [Forest(*structure, share, value) for value in np.ascontiguousarray(nodes.values.T)]
+    tests = (feature, nodes.categorical, nodes.threshold, nodes.left_set, nodes.sets, nodes.missing_left)
+    forests = [Forest(*tests, nodes.children, share, value) for value in np.ascontiguousarray(nodes.values.T)]
     width = len(forests)
     roots = [nodes.roots[nodes.output == output // width] for output in range(nodes.n_outputs)]
     points, weights = quadrature(min(len(used), nodes.depth.max(initial=0)))

@@ -39,7 +39,7 @@ def to_onnx(model: Model, path: str | os.PathLike) -> None:
     """Write an ONNX model that computes in float64 and carries every named link. Needs the `onnx` package.
 
     Its input "X" is (rows, features) float64. Its outputs "prediction" and "raw" are those of `Model.predict` and
-    `Model.predict_raw`.
+    `Model.predict_raw`. A model with categorical splits needs onnxruntime 1.23.2 or later.
     """
     from jaxboost.formats import onnx_graph
 

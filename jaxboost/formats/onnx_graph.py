@@ -7,6 +7,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from jaxboost.data.schema import labels
+from jaxboost.formats.onnx_sets import constant, look_up_large_sets
 from jaxboost.formats.portable import codes, link_error, listed_codes
 from jaxboost.model.model import Model
 from jaxboost.model.nodes import Nodes
@@ -39,11 +40,12 @@ class _Tests(NamedTuple):
 
 def serialize(model: Model, nodes: Nodes) -> bytes:
     shape = np.shape(model.intercept)
-    trees = [_ensemble(nodes)] if (nodes.feature >= 0).any() else _zeros()
+    looked_up = look_up_large_sets(nodes)
+    trees = [*looked_up.steps, _ensemble(looked_up.nodes)] if (nodes.feature >= 0).any() else _zeros()
     steps = [
         *trees,
-        _constant("intercept", _constant_part(model, nodes)),
-        _constant("shape", np.array([0, *shape], np.int64)),  # 0 keeps the number of rows
+        constant("intercept", _constant_part(model, nodes)),
+        constant("shape", np.array([0, *shape], np.int64)),  # 0 keeps the number of rows
         helper.make_node("Add", ["trees", "intercept"], ["scores"]),
         helper.make_node("Reshape", ["scores", "shape"], ["raw"]),
         *_link(model, nodes.n_outputs),
@@ -64,10 +66,6 @@ def serialize(model: Model, nodes: Nodes) -> bytes:
     return proto.SerializeToString()
 
 
-def _constant(name: str, value: np.ndarray) -> NodeProto:
-    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))
-
-
 def _constant_part(model: Model, nodes: Nodes) -> np.ndarray:
     """(outputs,) the intercept plus the trees that are one leaf, which onnxruntime does not always read rightly."""
     total = np.array(model.intercept, np.float64, ndmin=1)
@@ -79,7 +77,7 @@ def _zeros() -> list[NodeProto]:
     """(rows, 1) zeros, in place of an ensemble, which must have a split."""
     return [
         helper.make_node("Shape", ["X"], ["row_count"], end=1),
-        _constant("width", np.ones(1, np.int64)),
+        constant("width", np.ones(1, np.int64)),
         helper.make_node("Concat", ["row_count", "width"], ["column"], axis=0),
         helper.make_node("ConstantOfShape", ["column"], ["trees"], value=numpy_helper.from_array(np.zeros(1))),
     ]
@@ -130,7 +128,7 @@ def _ensemble(nodes: Nodes) -> NodeProto:
     attributes: dict = {name: numpy_helper.from_array(array) for name, array in tensors.items()}
     attributes |= {name: array.astype(int).ravel().tolist() for name, array in integers.items()}
     attributes["n_targets"] = nodes.n_outputs
-    return helper.make_node("TreeEnsemble", ["X"], ["trees"], domain="ai.onnx.ml", **attributes)
+    return helper.make_node("TreeEnsemble", ["features"], ["trees"], domain="ai.onnx.ml", **attributes)
 
 
 def _link(model: Model, outputs: int) -> list[NodeProto]:
@@ -139,11 +137,26 @@ def _link(model: Model, outputs: int) -> list[NodeProto]:
         case "identity" | "exp" | "sigmoid" | "softmax" as link:
             return [helper.make_node(link.capitalize(), ["raw"], ["prediction"])]
         case "sort":
-            count = _constant("count", np.array([outputs], np.int64))
+            count = constant("count", np.array([outputs], np.int64))
             return [count, helper.make_node("TopK", ["raw", "count"], ["prediction", "order"], largest=0)]
         case "softplus":
             return _softplus()
+        case "expm1":
+            return _expm1()
     raise link_error(model, "ONNX")
+
+
+def _expm1() -> list[NodeProto]:
+    """`tanh(raw / 2) (exp(raw) + 1)`. ONNX has no expm1, and `exp(raw) - 1` would lose the digits of a small score."""
+    return [
+        constant("one", np.ones(())),
+        constant("half", np.array(0.5)),
+        helper.make_node("Mul", ["raw", "half"], ["half_raw"]),
+        helper.make_node("Tanh", ["half_raw"], ["tanh"]),
+        helper.make_node("Exp", ["raw"], ["exp"]),
+        helper.make_node("Add", ["exp", "one"], ["exp_plus_one"]),
+        helper.make_node("Mul", ["tanh", "exp_plus_one"], ["prediction"]),
+    ]
 
 
 def _softplus() -> list[NodeProto]:
@@ -153,7 +166,7 @@ def _softplus() -> list[NodeProto]:
     to 1.
     """
     return [
-        _constant("one", np.ones(())),
+        constant("one", np.ones(())),
         helper.make_node("Abs", ["raw"], ["size"]),
         helper.make_node("Neg", ["size"], ["minus_size"]),
         helper.make_node("Exp", ["minus_size"], ["e"]),

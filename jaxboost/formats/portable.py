@@ -59,21 +59,23 @@ def listed_codes(nodes: Nodes) -> dict[int, np.ndarray]:
     """For each categorical split, the ascending codes that do not go the way of a missing value.
 
     Both formats send a code that a split does not list to one fixed side. Making that the missing side takes care of
-    unseen categories.
+    unseen categories. Splits that make the same test share one array.
     """
-    listed = {}
-    for feature in np.unique(nodes.feature[nodes.categorical]).tolist():
-        code = codes(nodes.columns[feature])
-        for node in np.flatnonzero(nodes.feature == feature).tolist():
-            goes_left = unpack_sets(nodes.categories[node], len(code))
-            listed[node] = np.sort(code[goes_left != nodes.missing_left[node]])
-    return listed
+    splits, test = nodes.category_tests()
+    codes_of = {feature: codes(nodes.columns[feature]) for feature in np.unique(nodes.feature[splits]).tolist()}
+    listed = []
+    for node in splits.tolist():
+        code = codes_of[nodes.feature[node]]
+        goes_left = unpack_sets(nodes.sets[nodes.left_set[node]], len(code))
+        listed.append(np.sort(code[goes_left != nodes.missing_left[node]]))
+    return dict(zip(np.flatnonzero(nodes.categorical).tolist(), map(listed.__getitem__, test), strict=True))
 
 
 def link_error(model: Model, target: str) -> ValueError:
     link = model.inverse_link
     described = f"the inverse link {link!r}" if isinstance(link, str) else "a custom inverse link"
+    other_format = "export.to_onnx carries it. Or export" if isinstance(link, str) else "Export"
     return ValueError(
-        f"{target} cannot hold {described}. "
-        'Export the raw scores, with dataclasses.replace(model, inverse_link="identity"), and apply the link to them.'
+        f"{target} cannot hold {described}. {other_format} the raw scores, with "
+        'dataclasses.replace(model, inverse_link="identity"), and apply the link to them.'
     )

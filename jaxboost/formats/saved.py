@@ -1,4 +1,4 @@
-"""A model in one file: a JSON description, raw arrays and a checksum. docs/format.md gives the layout."""
+"""A model in one file: a JSON description, compressed arrays and a checksum. docs/format.md gives the layout."""
 
 import dataclasses
 import hashlib
@@ -7,6 +7,7 @@ import math
 import os
 import struct
 import typing
+import zlib
 from collections.abc import Callable, Hashable, Sequence
 
 import jax
@@ -16,14 +17,16 @@ from jaxboost.choice import RULES
 from jaxboost.config import MAX_MODEL_BYTES
 from jaxboost.data.schema import Column, Kind, Schema
 from jaxboost.formats.files import write_atomically
+from jaxboost.formats.set_table import SetTable, tabulate
 from jaxboost.model.model import Model, check_link
 from jaxboost.model.tree import Level, Tree
 
-VERSION = 2  # version 1 has no `classes` or `params`, and its columns have no `order` or `unseen_share`
+VERSION = 2  # docs/format.md tells how version 1 differs
 _MAGIC = b"JAXBOOST"
 _PREFIX = struct.Struct("<8sIQ")  # magic, version, bytes of the header
 _DIGEST = hashlib.sha256().digest_size
 _ALIGN = 8
+_COMPRESSION_LEVEL = 4  # zlib's higher levels take several times as long, for files a few percent smaller
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _DTYPES = ("bool", "float16", "float32", "float64", *_INTEGERS)
 _MOST_AXES = 8
@@ -43,9 +46,9 @@ def save(model: Model, path: str | os.PathLike) -> None:
     _check(model)
     header, chunks = _describe(model)
     text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
-    text += b" " * (-(_PREFIX.size + len(text)) % _ALIGN)
-    _check_size(_PREFIX.size + len(text) + sum(map(len, chunks)) + _DIGEST)
-    content = b"".join([_PREFIX.pack(_MAGIC, VERSION, len(text)), text, *chunks])
+    _check_size(len(text) + sum(map(len, chunks)) + sum(level.categories.nbytes for level in model.trees.levels))
+    data = zlib.compress(b"".join(chunks), _COMPRESSION_LEVEL)
+    content = b"".join([_PREFIX.pack(_MAGIC, VERSION, len(text)), text, data])
     write_atomically(path, content + hashlib.sha256(content).digest())
 
 
@@ -58,11 +61,11 @@ def load(path: str | os.PathLike, *, inverse_link: str | Callable | None = None)
     """
     if inverse_link is not None:
         check_link(inverse_link)
-    header, data = _read(os.fspath(path))
+    version, header, data = _read(os.fspath(path))
     try:
-        model = _assemble(json.loads(header), data)
+        model = _assemble(json.loads(header), data if version == 1 else _decompressed(data))
         _check(model)
-    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, zlib.error) as error:
         raise ValueError(f"{os.fspath(path)!r} does not hold a valid model: {error!r}") from error
     return model if inverse_link is None else dataclasses.replace(model, inverse_link=inverse_link)
 
@@ -110,7 +113,7 @@ def _are_labels(values: Sequence[Hashable]) -> bool:
 
 def _check_size(size: int) -> None:
     if size > MAX_MODEL_BYTES:
-        raise ValueError(f"A model file may have {MAX_MODEL_BYTES} bytes at most, but this one has {size}.")
+        raise ValueError(f"A saved model may have {MAX_MODEL_BYTES} bytes at most, but this one has {size}.")
 
 
 def _describe(model: Model) -> tuple[dict, list[bytes]]:
@@ -127,20 +130,26 @@ def _describe(model: Model) -> tuple[dict, list[bytes]]:
         end += len(chunks[-1])
         return {"dtype": array.dtype.name, "shape": array.shape, "start": start}
 
+    def put_all(arrays: dict[str, np.ndarray]) -> dict[str, dict]:
+        return {name: put(array) for name, array in arrays.items()}
+
     trees = model.trees
+    sets, rows_of_sets = tabulate([np.asarray(level.categories) for level in trees.levels])
+    levels = [vars(level) | {"categories": rows} for level, rows in zip(trees.levels, rows_of_sets, strict=True)]
     return {
         "columns": [_column_to_json(column) for column in trees.columns],
         "classes": None if model.classes is None else _labels_to_json(model.classes),
         "inverse_link": None if callable(model.inverse_link) else model.inverse_link,
-        "levels": [{name: put(array) for name, array in sorted(vars(level).items())} for level in trees.levels],
+        "levels": [put_all(dict(sorted(level.items()))) for level in levels],
+        "sets": put_all(sets._asdict()),
         "values": put(trees.values),
         "cover": put(trees.cover),
         "intercept_terms": put(model.intercept_terms),
         "kept_rounds": put(model.kept_rounds),
         "rule": put(model.rule),
-        "history": {name: put(array) for name, array in model.history.items()},
-        "resume": {name: put(array) for name, array in model.resume.items()},
-        "params": {name: put(array) for name, array in model.params.items()},
+        "history": put_all(model.history),
+        "resume": put_all(model.resume),
+        "params": put_all(model.params),
     }, chunks
 
 
@@ -164,8 +173,8 @@ def _labels_from_json(entries: list) -> tuple[Hashable, ...]:
     return tuple(float.fromhex(entry["float"]) if isinstance(entry, dict) else entry for entry in entries)
 
 
-def _read(path: str) -> tuple[bytes, memoryview]:
-    """The header and the arrays' bytes, once the file has shown itself to be ours and whole."""
+def _read(path: str) -> tuple[int, bytes, memoryview]:
+    """The version, the header and the data, once the file has shown itself to be ours and whole."""
     with open(path, "rb") as file:
         prefix = file.read(_PREFIX.size)
         if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
@@ -181,7 +190,15 @@ def _read(path: str) -> tuple[bytes, memoryview]:
     digest.update(content)
     if digest.digest() != rest[-_DIGEST:] or length > len(content):
         raise ValueError(f"{path!r} is damaged or cut short: its checksum or its length is wrong.")
-    return bytes(content[:length]), content[length:]
+    return version, bytes(content[:length]), content[length:]
+
+
+def _decompressed(data: memoryview) -> memoryview:
+    stream = zlib.decompressobj()
+    arrays = stream.decompress(data, MAX_MODEL_BYTES)
+    if not stream.eof:
+        raise ValueError(f"The arrays are cut short, or have more than {MAX_MODEL_BYTES} bytes.")
+    return memoryview(arrays)
 
 
 def _assemble(header: dict, data: memoryview) -> Model:
@@ -208,6 +225,8 @@ def _assemble(header: dict, data: memoryview) -> Model:
     columns = tuple(map(_column_from_json, header["columns"]))
     classes = header.get("classes")
     levels = tuple(Level(**get_all(level)) for level in header["levels"])
+    if "sets" in header:
+        levels = _with_sets(levels, SetTable(**get_all(header["sets"])).sets())
     return Model(
         trees=Tree(levels, get(header["values"]), get(header["cover"]), columns),
         intercept_terms=get(header["intercept_terms"]),
@@ -220,3 +239,17 @@ def _assemble(header: dict, data: memoryview) -> Model:
         classes=None if classes is None else _labels_from_json(classes),
         params=get_all(header.get("params", {})),
     )
+
+
+def _with_sets(levels: tuple[Level, ...], sets: np.ndarray) -> tuple[Level, ...]:
+    """The levels, with the sets themselves where their `categories` are rows of `sets`."""
+    _check_size(sum(level.categories.size for level in levels) * sets[0].nbytes)
+    filled = []
+    for level in levels:
+        rows = level.categories
+        if rows.dtype != np.int32 or rows.min(initial=0) < 0:
+            raise ValueError("A level's categories must be rows of the table of sets.")
+        categories = sets[rows]
+        categories.flags.writeable = False  # so that predicting need not copy it
+        filled.append(dataclasses.replace(level, categories=categories))
+    return tuple(filled)

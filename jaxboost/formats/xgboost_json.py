@@ -21,6 +21,7 @@ _NO_PARENT = 2**31 - 1
 _INT64 = 15  # XGBoost's tag for the type of a column's categories
 _VERSION = [3, 1, 0]  # of XGBoost: the first that stores the categories of a frame
 _NEGLIGIBLE_SHARE = 1e-7  # of a parent's cover: about float32's precision
+_MOST_LISTED = 2**26  # categories in all splits together: about 400 MB of text
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # all but tab and the line ends
 
 _Json = dict[str, Any]
@@ -147,6 +148,12 @@ def _splits(nodes: Nodes) -> _Splits:
 def _trees(nodes: Nodes, intercept: np.ndarray) -> list[_Json]:
     """One tree with scalar leaves for each round and output. Those of the first round add the (outputs,) intercept."""
     splits = _splits(nodes)
+    n_listed = sum(map(len, splits.listed.values())) * nodes.values.shape[1]
+    if n_listed > _MOST_LISTED:
+        raise ValueError(
+            f"XGBoost's format lists the categories of every split, and this model's would come to {n_listed}, where "
+            f"the limit is {_MOST_LISTED}. Use export.to_onnx, which stores each large set once."
+        )
     trees: list[_Json] = []
     children = np.where(splits.swapped[:, None], nodes.children[:, ::-1], nodes.children).tolist()
     for root in nodes.roots.tolist():

@@ -12,6 +12,7 @@ from jaxboost.data.schema import Schema
 from jaxboost.data.words import from_words
 from jaxboost.kernels.layout import Array
 from jaxboost.model.arrays import Level, TreeArrays, category_words, most_categories, unpack_sets
+from jaxboost.model.sets import DistinctSets
 
 # By NumPy's `dtype.kind`.
 _KINDS = {"i": "signed integers", "u": "uint32", "b": "booleans", "f": "floats"}
@@ -34,7 +35,8 @@ class Nodes:
         feature: (nodes,) -1 for a leaf.
         categorical: (nodes,) bool, whether the node splits on a category.
         threshold: (nodes,) float64, 0 unless the node splits on a number. Left is `x <= threshold`.
-        categories: (nodes, words) uint32, the bits of the categories that go left, 0 unless `categorical`.
+        left_set: (nodes,) int32, the row of `sets` that has the categories that go left; 0 unless `categorical`.
+        sets: (sets, words) uint32, distinct sets of categories as bits. The first is empty.
         missing_left: (nodes,) bool.
         gain: (nodes,) float64, 0 for a leaf.
         cover: (nodes,) float64.
@@ -51,7 +53,8 @@ class Nodes:
     feature: np.ndarray
     categorical: np.ndarray
     threshold: np.ndarray
-    categories: np.ndarray
+    left_set: np.ndarray
+    sets: np.ndarray
     missing_left: np.ndarray
     gain: np.ndarray
     cover: np.ndarray
@@ -66,7 +69,18 @@ class Nodes:
     def left_categories(self, node: int) -> np.ndarray:
         """The positions, in its column's `categories`, of those that a categorical split sends left."""
         count = len(self.columns[self.feature[node]].categories)
-        return np.flatnonzero(unpack_sets(self.categories[node], count))
+        return np.flatnonzero(unpack_sets(self.sets[self.left_set[node]], count))
+
+    def category_tests(self) -> tuple[np.ndarray, np.ndarray]:
+        """Categorical splits make the same test if their features, sets and sides for missing values are the same.
+
+        Returns:
+            (tests,) a node that makes each, sorted by feature; and (categorical splits,) the test that each makes.
+        """
+        splits = np.flatnonzero(self.categorical)
+        keys = (self.feature[splits] * len(self.sets) + self.left_set[splits]) * 2 + self.missing_left[splits]
+        _, first, test = np.unique(keys, return_index=True, return_inverse=True)
+        return splits[first], test
 
 
 class _Reachable(NamedTuple):
@@ -102,7 +116,8 @@ def nodes(trees: TreeArrays) -> Nodes:
         feature=np.full(n_nodes, -1),
         categorical=np.zeros(n_nodes, bool),
         threshold=np.zeros(n_nodes),
-        categories=np.zeros((n_nodes, words), np.uint32),
+        left_set=np.zeros(n_nodes, np.int32),
+        sets=np.zeros((1, words), np.uint32),
         missing_left=np.zeros(n_nodes, bool),
         gain=np.zeros(n_nodes),
         cover=np.zeros(n_nodes),
@@ -110,8 +125,9 @@ def nodes(trees: TreeArrays) -> Nodes:
         values=np.zeros((n_nodes, width)),
     )
     _fill_leaves(flat, stack)
-    _fill_splits(flat, stack, reachable.reference)
-    return flat
+    sets = DistinctSets(words)
+    _fill_splits(flat, stack, reachable.reference, sets)
+    return dataclasses.replace(flat, sets=sets.table())
 
 
 def check_shapes(trees: TreeArrays) -> None:
@@ -182,7 +198,7 @@ def _fill_leaves(flat: Nodes, stack: TreeArrays) -> None:
     flat.cover[leaves] = stack.cover[tree, leaf]
 
 
-def _fill_splits(flat: Nodes, stack: TreeArrays, slots: np.ndarray) -> None:
+def _fill_splits(flat: Nodes, stack: TreeArrays, slots: np.ndarray, sets: DistinctSets) -> None:
     splits = np.flatnonzero(flat.leaf < 0)
     # In breadth-first order, the nodes after the roots are the splits' children, pair by pair.
     flat.children[splits] = np.arange(len(stack), len(flat.tree)).reshape(-1, 2)
@@ -200,7 +216,7 @@ def _fill_splits(flat: Nodes, stack: TreeArrays, slots: np.ndarray) -> None:
         flat.feature[in_level] = feature
         flat.categorical[in_level] = categorical
         flat.threshold[in_level] = threshold
-        flat.categories[in_level[categorical]] = level.categories[tree[categorical], slot[categorical]]
+        flat.left_set[in_level[categorical]] = sets.number(level.categories, (tree[categorical], slot[categorical]))
         flat.missing_left[in_level] = _pick(level.missing_left, tree, slot)
         flat.gain[in_level] = _pick(level.gain, tree, slot)
         flat.cover[in_level] = _pick(level.cover, tree, slot)

@@ -48,17 +48,19 @@ class _Lists(NamedTuple):
 
 
 class _Sets(NamedTuple):
-    """The categorical splits.
+    """The categorical splits, and the distinct tests that they make.
 
     Attributes:
         nodes: (splits,) their indices in `Nodes`.
+        test: (splits,) the test of each.
         features: Those that they use.
         counts: The categories of each of those.
-        feature_index: (splits,) an index into the last two.
-        right: (splits, words) the bits of the codes that go right. The code after the last category is a missing value.
+        feature_index: (tests,) an index into the last two.
+        right: (tests, words) the bits of the codes that go right. The code after the last category is a missing value.
     """
 
     nodes: np.ndarray
+    test: np.ndarray
     features: np.ndarray
     counts: np.ndarray
     feature_index: np.ndarray
@@ -79,7 +81,7 @@ def pack(nodes: Nodes) -> Forest:
     lists = _list_thresholds(nodes)
     sets = _categorical_splits(nodes)
     list_strips = 2 * len(lists.features)
-    most_strips = list_strips + len(sets.features) + len(sets.nodes) // _STRIP_BITS
+    most_strips = list_strips + len(sets.features) + len(sets.right) // _STRIP_BITS
     largest_index = max(most_strips * STRIDE, sets.right.size, len(nodes.tree))
     if numbering.local.max(initial=0) >= _MOST_TREE_NODES or largest_index > np.iinfo(np.int32).max:
         raise ValueError("The model is too large to predict with on the host. Pass X as a JAX array.")
@@ -141,17 +143,17 @@ def _list_thresholds(nodes: Nodes) -> _Lists:
 
 
 def _categorical_splits(nodes: Nodes) -> _Sets:
-    splits = np.flatnonzero(nodes.categorical)
+    splits, test = nodes.category_tests()
     features, feature_index = np.unique(nodes.feature[splits], return_inverse=True)
     counts = np.array([len(nodes.columns[feature].categories) for feature in features], np.int64)
     right = np.zeros((len(splits), counts.max(initial=0) // 32 + 1), np.uint32)
-    words = min(right.shape[1], nodes.categories.shape[1])
-    right[:, :words] = ~nodes.categories[splits, :words]
+    words = min(right.shape[1], nodes.sets.shape[1])
+    right[:, :words] = ~nodes.sets[nodes.left_set[splits], :words]
     missing_code = counts[feature_index]
     word = np.arange(len(splits)), missing_code // 32
     bit = (1 << missing_code % 32).astype(np.uint32)
     right[word] = np.where(nodes.missing_left[splits], right[word] & ~bit, right[word] | bit)
-    return _Sets(splits, features, counts, feature_index, right)
+    return _Sets(np.flatnonzero(nodes.categorical), test, features, counts, feature_index, right)
 
 
 def _set_steps(numbering: _Numbering, lists: _Lists, sets: _Sets) -> tuple[np.ndarray, np.ndarray]:
@@ -165,33 +167,34 @@ def _set_steps(numbering: _Numbering, lists: _Lists, sets: _Sets) -> tuple[np.nd
     steps[:, tables.LEFT_CHILD] = numbering.left
     steps[:, tables.WIDE_STRIP] = lists.strip * STRIDE
     steps[:, tables.FIRST_SET_WORD] = lists.cut * _ABOVE.shape[1]
-    steps[sets.nodes, tables.WIDE_STRIP] = (2 * len(lists.features) + sets.feature_index) * STRIDE
-    steps[sets.nodes, tables.FIRST_SET_WORD] = above.size + np.arange(len(sets.nodes)) * sets.right.shape[1]
+    steps[sets.nodes, tables.WIDE_STRIP] = (2 * len(lists.features) + sets.feature_index[sets.test]) * STRIDE
+    steps[sets.nodes, tables.FIRST_SET_WORD] = above.size + sets.test * sets.right.shape[1]
     return steps.take(numbering.order, 0), words
 
 
 def _bit_strips(nodes: Nodes, sets: _Sets, list_strips: int) -> _BitStrips:
-    """Bits are counted through all bit strips. Equal sets of a feature share one."""
+    """Each test that the top levels make has a bit. Bits are counted through all bit strips."""
     is_in_top = nodes.depth[sets.nodes] < TOP_LEVELS
-    feature_index = sets.feature_index[is_in_top]
-    right = sets.right[is_in_top]
-    bit = np.zeros(len(right), np.int64)
+    top_tests = np.unique(sets.test[is_in_top])
+    bit_of_test = np.zeros(len(sets.right), np.int64)
     table: list[tuple[int, int]] = []
     outcomes = [np.empty(0, np.int8)]
     first_outcome = 0
-    for index in np.unique(feature_index):
+    for index in np.unique(sets.feature_index[top_tests]):
         codes = sets.counts[index] + 1
-        is_own = feature_index == index
-        goes_right = unpack_sets(right[is_own], codes)
-        _, distinct, which = np.unique(goes_right.view(f"V{codes}")[:, 0], return_index=True, return_inverse=True)
-        bit[is_own] = _STRIP_BITS * len(table) + which
-        filled_up = np.pad(goes_right[distinct], ((0, -len(distinct) % _STRIP_BITS), (0, 0)))
-        by_strip = filled_up.reshape(-1, _STRIP_BITS, codes)
-        outcomes.append(np.packbits(by_strip, 1, "little").view(np.int8).ravel())
-        for _ in by_strip:
+        tests = top_tests[sets.feature_index[top_tests] == index]
+        bit_of_test[tests] = _STRIP_BITS * len(table) + np.arange(len(tests))
+        strips = np.zeros((-(-len(tests) // _STRIP_BITS), codes), np.int8)
+        for bit in range(_STRIP_BITS):
+            goes_right = unpack_sets(sets.right[tests[bit::_STRIP_BITS]], codes)
+            strips[: len(goes_right)] |= goes_right * np.int8(1 << bit)
+        outcomes.append(strips.ravel())
+        for _ in strips:
             table.append(((list_strips + index) * STRIDE, first_outcome))
             first_outcome += codes
-    return _BitStrips(np.array(table, np.int64).reshape(-1, 2), np.concatenate(outcomes), sets.nodes[is_in_top], bit)
+    top_bits = bit_of_test[sets.test[is_in_top]]
+    strip_table = np.array(table, np.int64).reshape(-1, 2)
+    return _BitStrips(strip_table, np.concatenate(outcomes), sets.nodes[is_in_top], top_bits)
 
 
 def _subtrees(nodes: Nodes, numbering: _Numbering, lists: _Lists, bits: _BitStrips) -> tuple[np.ndarray, np.ndarray]:

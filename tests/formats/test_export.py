@@ -13,9 +13,10 @@ import xgboost
 
 from jaxboost.data.schema import Column
 from jaxboost.explain import importances, shap_values
-from jaxboost.formats import export
+from jaxboost.formats import export, xgboost_json
 from jaxboost.model.model import Model
 from jaxboost.model.tree import Tree
+from tests import forests
 from tests.explain import random_models
 from tests.explain.random_models import random_rows
 
@@ -80,13 +81,13 @@ def test_links_are_carried_over(run, layout, link, tmp_path):
     assert_same(run, dataclasses.replace(random_model(layout), inverse_link=link), random_rows(1, 50), tmp_path)
 
 
-@pytest.mark.parametrize("link", ["softplus", "sort"])
+@pytest.mark.parametrize("link", ["softplus", "sort", "expm1"])
 def test_links_that_only_onnx_has(link, tmp_path):
-    model = Model.from_trees([split(0, 0, [800, -40, 0.3, -17], [-800, 40, -3, -25])], inverse_link=link)
+    model = Model.from_trees([split(0, 0, [700, -40, 0.3, 1e-12], [-800, 40, -17, -25])], inverse_link=link)
     X = np.array([[0.0], [1.0]])
     np.testing.assert_allclose(in_onnxruntime(model, X, tmp_path), model.predict(X), rtol=1e-7)
     np.testing.assert_array_equal(in_onnxruntime(model, X, tmp_path, "raw"), model.predict_raw(X))
-    with pytest.raises(ValueError, match=f'{link}.*inverse_link="identity"'):
+    with pytest.raises(ValueError, match=f'{link}.*to_onnx.*inverse_link="identity"'):
         export.to_xgboost(model, tmp_path / "model.json")
 
 
@@ -105,6 +106,24 @@ def test_every_set_of_a_few_categories(run, missing_left, tmp_path):
     trees = [split(0, a, 1, split(0, b, 1, 2**i, missing_left), True) for i, a in enumerate(sets) for b in sets[::2]]
     model, X = Model.from_trees(trees), np.array([[0, 1, 2, 3, 31, 32, 64, 1e6, -1, np.nan]]).T
     np.testing.assert_array_equal(run(model, X, tmp_path), model.predict(X))
+
+
+@RUNTIMES
+def test_large_sets(run, tmp_path):
+    rng, columns = np.random.default_rng(0), forests.columns_of(300, 0, 5, 140)
+    model, X = forests.random_model(rng, columns, (8,), outputs=(2,)), forests.random_rows(rng, columns, 500)
+    X[:4, 0] = -1, 301, 1e6, 0
+    np.testing.assert_allclose(run(model, X, tmp_path), model.predict(X), atol=1e-5)
+
+
+def test_a_set_that_recurs_is_stored_once_or_refused(tmp_path, monkeypatch):
+    model = Model.from_trees([split(0, set(range(5000)), 1, 2)] * 100)
+    export.to_onnx(model, tmp_path / "many")
+    export.to_onnx(model[:1], tmp_path / "one")
+    assert (tmp_path / "many").stat().st_size < 1.1 * (tmp_path / "one").stat().st_size
+    monkeypatch.setattr(xgboost_json, "_MOST_LISTED", 499_999)
+    with pytest.raises(ValueError, match=r"500000.*to_onnx"):
+        export.to_xgboost(model, tmp_path / "model.json")
 
 
 @RUNTIMES
@@ -180,7 +199,6 @@ def test_only_onnx_takes_a_column_that_needs_float64(tmp_path):
     ("tree", "link", "message"),
     [
         (split(0, 0, 0, 1), lambda raw: raw**2, "custom inverse link"),
-        (split(0, 0, 0, 1), "expm1", "cannot hold the inverse link 'expm1'"),
         (split("day", datetime.date(2024, 1, 1), 0, 1), "identity", "'day', a datetime"),
         (dataclasses.replace(split(0, 0, 0, 1), columns=(Column(origin=2**60),)), "identity", "Subtract a constant"),
     ],

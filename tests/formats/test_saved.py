@@ -5,6 +5,7 @@ import os
 import pathlib
 import pickle
 import struct
+import zlib
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from jaxboost.data.schema import Column
 from jaxboost.formats import saved
 from jaxboost.formats.files import write_atomically
 from jaxboost.formats.saved import load, save
+from jaxboost.model.arrays import pack_sets
 from jaxboost.model.model import Model
 from jaxboost.model.tree import Tree
 from tests.common import squared, table
@@ -63,6 +65,19 @@ def test_everything_comes_back_bit_for_bit(model, convert, path):
     assert_array_equal(loaded.predict(X), model.predict(X))
     save(loaded, path)
     assert path.read_bytes() == first
+
+
+def test_a_file_grows_with_its_distinct_sets_and_little_with_nested_ones(path):
+    rng, columns = np.random.default_rng(0), columns_of(8000)
+    model = random_model(rng, columns, (100,), 4, stop=0)
+    nested = pack_sets(rng.random(8000)[None] < np.linspace(0, 1, 200)[:, None])
+    levels = [dataclasses.replace(x, categories=rng.choice(nested, x.feature.shape)) for x in model.trees.levels]
+    model = dataclasses.replace(model, trees=dataclasses.replace(model.trees, levels=tuple(levels)))
+    save(model, path)
+    jax.tree.map(assert_array_equal, load(path), model)
+    _, data = opened(path.read_bytes())
+    assert len(data) < nested.nbytes / 2  # the 1,500 splits' sets take seven times as many bytes as `nested`
+    assert model._forest.sets.nbytes < 2.1 * nested.nbytes
 
 
 def test_columns_keep_their_types(path):
@@ -145,6 +160,11 @@ def test_changed_bytes(path):
         changed[place] ^= 1 << rng.integers(8)
         assert is_refused(path, changed)
         refused.append(is_refused(path, sealed(changed[:-32])))
+    header, data = opened(file)
+    for place in rng.integers(len(zlib.decompress(data)), size=200):
+        changed = bytearray(zlib.decompress(data))
+        changed[place] ^= 1 << rng.integers(8)
+        refused.append(is_refused(path, closed(header, zlib.compress(changed))))
     assert 0 < sum(refused) < len(refused)
 
 

@@ -24,13 +24,14 @@ BLOCK = 256  # rows that walk a tree together; their stacks stay in the processo
 
 
 class Forest(NamedTuple):
-    """Nodes of trees with scalar leaves. Every array has one entry for each node.
+    """Nodes of trees with scalar leaves. Every array but `sets` has one entry for each node.
 
     Attributes:
         feature: A column of the rows to explain; negative at a leaf.
-        categorical: Whether a split uses `categories`, not `threshold`.
+        categorical: Whether a split uses `left_set`, not `threshold`.
         threshold: A value goes left if it is at most this.
-        categories: (nodes, words) uint32, the bits of the categories that go left.
+        left_set: The row of `sets` that has the categories that go left.
+        sets: (sets, words) uint32, categories as bits.
         missing_left: The side of NaN.
         children: (nodes, 2), left and right.
         share: The part of its parent's cover that a node has.
@@ -40,7 +41,8 @@ class Forest(NamedTuple):
     feature: np.ndarray
     categorical: np.ndarray
     threshold: np.ndarray
-    categories: np.ndarray
+    left_set: np.ndarray
+    sets: np.ndarray
     missing_left: np.ndarray
     children: np.ndarray
     share: np.ndarray
@@ -143,7 +145,7 @@ def _route(forest: Forest, node: int, values: Array, left: Array) -> None:
     """Write 1 for each of a feature's values that the node sends left, and 0 for the others."""
     if_missing = 1.0 if forest.missing_left[node] else 0.0
     if forest.categorical[node]:
-        left_set = forest.categories[node]
+        left_set = forest.sets[forest.left_set[node]]
         for row in range(len(values)):
             left[row] = if_missing
             if values[row] >= 0:
