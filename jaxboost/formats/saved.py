@@ -6,18 +6,17 @@ import json
 import math
 import os
 import struct
-import typing
 import zlib
 from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import numpy as np
 
-from jaxboost.choice import RULES
 from jaxboost.config import MAX_MODEL_BYTES
-from jaxboost.data.schema import Column, Kind, Schema
+from jaxboost.data.schema import Column
 from jaxboost.formats.files import write_atomically
 from jaxboost.formats.set_table import SetTable, tabulate
+from jaxboost.formats.validity import MALFORMED, check_model
 from jaxboost.model.model import Model, check_link
 from jaxboost.model.tree import Level, Tree
 
@@ -30,7 +29,6 @@ _COMPRESSION_LEVEL = 4  # zlib's higher levels take several times as long, for f
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _DTYPES = ("bool", "float16", "float32", "float64", *_INTEGERS)
 _MOST_AXES = 8
-_ORIGIN_LIMIT = 2**127
 
 
 def save(model: Model, path: str | os.PathLike) -> None:
@@ -43,7 +41,7 @@ def save(model: Model, path: str | os.PathLike) -> None:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(model)):
         raise TypeError("A traced model cannot be saved. Return it from the transformed function, and save it then.")
     model = jax.tree.map(np.asarray, model)
-    _check(model)
+    check_model(model)
     header, chunks = _describe(model)
     text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
     _check_size(len(text) + sum(map(len, chunks)) + sum(level.categories.nbytes for level in model.trees.levels))
@@ -64,51 +62,10 @@ def load(path: str | os.PathLike, *, inverse_link: str | Callable | None = None)
     version, header, data = _read(os.fspath(path))
     try:
         model = _assemble(json.loads(header), data if version == 1 else _decompressed(data))
-        _check(model)
-    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, zlib.error) as error:
+        check_model(model)
+    except (*MALFORMED, zlib.error) as error:
         raise ValueError(f"{os.fspath(path)!r} does not hold a valid model: {error!r}") from error
     return model if inverse_link is None else dataclasses.replace(model, inverse_link=inverse_link)
-
-
-def _check(model: Model) -> None:
-    model.nodes()
-    if not (np.isfinite(model.trees.values).all() and np.isfinite(model.intercept_terms).all()):
-        raise ValueError("The model's leaf values or intercept are not finite.")
-    if model.rule.shape or model.rule.dtype.kind not in "iu" or not 0 <= model.rule < len(RULES):
-        raise ValueError(f"The model's rule must be a position in {RULES}, but is {model.rule}.")
-    if not all(isinstance(name, str) for name in (*model.history, *model.resume, *model.params)):
-        raise ValueError("The names in the model's history, resume and params must be strings.")
-    if model.inverse_link is not None:
-        check_link(model.inverse_link)
-    _check_columns(model.columns)
-    if model.classes is not None and not (len(model.classes) > 1 and _are_labels(model.classes)):
-        raise ValueError("The model's classes must be two or more distinct strings or numbers.")
-
-
-def _check_columns(columns: Schema) -> None:
-    for index, column in enumerate(columns):
-        valid = (
-            isinstance(column.name, str | int | None)
-            and column.kind in typing.get_args(Kind)
-            and isinstance(column.origin, int)
-            and isinstance(column.fits_float32, bool)
-            and abs(column.origin) < _ORIGIN_LIMIT
-            and (column.kind == "category" or not column.categories)
-            and (column.kind == "ordered") == bool(column.order)
-            and _are_labels(column.categories)
-            and _are_labels(column.order)
-            and (column.unseen_share is None or 0 <= column.unseen_share <= 1)
-        )
-        if not valid:
-            raise ValueError(f"Column {index} has an invalid name, kind, origin, flag, share or list of categories.")
-    names = [column.name for column in columns if column.name is not None]
-    if not columns or len(set(names)) < len(names):
-        raise ValueError("A model must have columns, and their names must be distinct.")
-
-
-def _are_labels(values: Sequence[Hashable]) -> bool:
-    are_plain = all(isinstance(value, str | int | float) and value == value for value in values)
-    return are_plain and len(set(values)) == len(values)
 
 
 def _check_size(size: int) -> None:

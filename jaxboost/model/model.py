@@ -99,21 +99,7 @@ class Model:
                 features that the trees mention: by position, or by name in the order in which they first appear.
         """
         check_link(inverse_link)
-        stacked = stack(trees, columns)
-        shape = _score_shape(stacked)
-        start = np.asarray(intercept, np.float64)
-        if start.shape not in ((), shape) or not np.isfinite(start).all():
-            raise ValueError(f"intercept must be finite and have the shape {shape} of a score, but is {intercept!r}.")
-        model = Model(
-            trees=stacked,
-            intercept_terms=split_intercept(np.broadcast_to(start, shape)),
-            history={},
-            status=np.zeros((), np.int32),
-            kept_rounds=np.array(len(stacked), np.int32),
-            rule=np.zeros((), np.int32),
-            resume={},
-            inverse_link=inverse_link,
-        )
+        model = untrained_model(stack(trees, columns), intercept, inverse_link)
         model.nodes()
         return model
 
@@ -317,6 +303,24 @@ class Model:
             raise TypeError(f"n_rounds must be a whole number, but is {n_rounds!r}.")
         if not is_tracer(n_rounds) and not 0 <= n_rounds <= most:
             raise ValueError(f"n_rounds must be from 0 to the model's {most}, but is {n_rounds}.")
+
+
+def untrained_model(stacked: Tree, intercept: ArrayLike | Sequence[float], inverse_link: str | Callable) -> Model:
+    """A model of trees that no fit of ours has grown, so that it has no history."""
+    shape = _score_shape(stacked)
+    start = np.asarray(intercept, np.float64)
+    if start.shape not in ((), shape) or not np.isfinite(start).all():
+        raise ValueError(f"intercept must be finite and have the shape {shape} of a score, but is {intercept!r}.")
+    return Model(
+        trees=stacked,
+        intercept_terms=split_intercept(np.broadcast_to(start, shape)),
+        history={},
+        status=np.zeros((), np.int32),
+        kept_rounds=np.array(len(stacked), np.int32),
+        rule=np.zeros((), np.int32),
+        resume={},
+        inverse_link=inverse_link,
+    )
 
 
 def as_model(given: object) -> Model:
