@@ -9,6 +9,7 @@ from narwhals.exceptions import DuplicateError
 
 from jaxboost.data.arrays import ColumnLike, TableLike
 from jaxboost.data.cells import Cells, OpenTable, factorize, from_array, from_levels, has_zoned_times
+from jaxboost.data.columns import EXACT
 
 _FEW_ROWS = 64  # so few are quicker to list than to index
 _FEW_COLUMNS = 8  # so few are quicker to fetch one by one than to select
@@ -32,6 +33,25 @@ def open_frame(X: TableLike) -> OpenTable | None:
         return _open_pandas(frame.to_pandas())
     names = frame.columns
     return OpenTable(names, len(frame), lambda index: _series_cells(frame.get_column(names[index])))
+
+
+def only_row(X: TableLike) -> list[dict] | None:
+    """A frame of one row as a list of one record. None if X is no such frame, or repeats a name."""
+    if nw.dependencies.is_pandas_dataframe(X):
+        names = X.columns.tolist()
+        values = X.iloc[0].tolist()
+        if any(type(value) is float and abs(value) >= EXACT for value in values):  # perhaps an integer, rounded
+            values = X.to_numpy(object)[0].tolist()
+    elif nw.dependencies.is_polars_dataframe(X):
+        names = X.columns
+        values = X.row(0)
+    elif nw.dependencies.is_pyarrow_table(X):
+        names = X.column_names
+        values = [column[0].as_py() for column in X.columns]
+    else:
+        return None
+    record = dict(zip(names, values, strict=True))
+    return [record] if len(record) == len(names) else None
 
 
 def open_series(column: ColumnLike) -> Callable[[], Cells] | None:

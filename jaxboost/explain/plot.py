@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxboost.boosting.inspect import working_derivatives
 from jaxboost.config import Feature
-from jaxboost.data import tables
+from jaxboost.data import records
 from jaxboost.data.schema import Column, labels, position
 from jaxboost.explain import summaries
 from jaxboost.kernels.layout import Array
@@ -171,7 +171,7 @@ def partial_dependence(
     index = position([column.name for column in model.columns], feature, "feature")
     column = model.columns[index]
     name = labels(model.columns)[index]
-    table = tables.read(X, model.columns)
+    table = records.read(X, model.columns)
     chosen = np.sort(np.random.default_rng(0).choice(table.n_rows, min(table.n_rows, _BACKGROUND_ROWS), replace=False))
     rows = table.take(chosen, np.arange(len(model.columns))).T.astype(np.float64, order="C")
     grid = _grid(table.take(None, np.array([index]))[0].astype(np.float64), column)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.data import tables
+from jaxboost.data import records
 from jaxboost.data.table import Table
 from jaxboost.model.model import Model, as_model
 from jaxboost.model.nodes import Nodes
@@ -36,7 +36,7 @@ def shap_values(model: Model, X: Any, *, n_rounds: int | None = None, n_jobs: in
 
     model = as_model(model)
     nodes = model.nodes(n_rounds)
-    table = tables.read(X, model.columns)
+    table = records.read(X, model.columns)
     share = _cover_shares(nodes)
     out = np.zeros((table.n_rows, nodes.n_outputs, len(model.columns) + 1))
     out[..., -1] = _expected_value(nodes, share) + model.intercept

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.data import tables
+from jaxboost.data import records
 from jaxboost.data.schema import labels
 from jaxboost.formats import xgboost_json
 from jaxboost.formats.files import write_atomically
@@ -66,7 +66,7 @@ def inputs(model: Model, X: Any) -> np.ndarray:
     Columns come in the model's order, categories as their codes, and missing values and unseen categories as NaN.
     """
     model = unordered(as_model(model))
-    table = tables.read(X, model.columns)
+    table = records.read(X, model.columns)
     matrix = np.array(table.block(0, table.n_rows), np.float64)
     for values, column in zip(matrix.T, model.columns, strict=True):
         if column.kind == "category":

@@ -5,13 +5,20 @@ A field that such a pickle lacks takes its default, which a dataclass keeps on t
 
 import importlib
 import sys
+import types
 
-_MODULES = {
-    "jaxboost.boosting.model": "jaxboost.model.model",
-    "jaxboost.trees.tree": "jaxboost.model.tree",
-}
+_CLASSES_BY_MODULE = {"jaxboost.boosting.model": ("Model",), "jaxboost.trees.tree": ("Level", "Tree")}
+
+
+class _OldModule(types.ModuleType):
+    """Imports nothing until a pickle asks for a class."""
+
+    def __getattr__(self, name: str) -> type:
+        if name not in _CLASSES_BY_MODULE[self.__name__]:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("jaxboost"), name)
 
 
 def register_old_modules() -> None:
-    for old, new in _MODULES.items():
-        sys.modules[old] = importlib.import_module(new)
+    for name in _CLASSES_BY_MODULE:
+        sys.modules[name] = _OldModule(name)

@@ -1,5 +1,6 @@
 """A model in one file: a JSON description, compressed arrays and a checksum. docs/format.md gives the layout."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -7,7 +8,8 @@ import math
 import os
 import struct
 import zlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,7 +19,7 @@ from jaxboost.data.schema import Column
 from jaxboost.formats.files import write_atomically
 from jaxboost.formats.set_table import SetTable, tabulate
 from jaxboost.formats.validity import MALFORMED, check_model
-from jaxboost.model.model import Model, check_link
+from jaxboost.model.model import Model
 from jaxboost.model.tree import Level, Tree
 
 VERSION = 2  # docs/format.md tells how version 1 differs
@@ -31,18 +33,21 @@ _DTYPES = ("bool", "float16", "float32", "float64", *_INTEGERS)
 _MOST_AXES = 8
 
 
-def save(model: Model, path: str | os.PathLike) -> None:
-    """Write a model to one file, which holds no code. An existing file is replaced atomically.
+class Contents(NamedTuple):
+    """A model, and as JSON the estimator around it, if any."""
 
-    An inverse link that is a function is not stored: pass it to `load` again.
-    """
-    if not isinstance(model, Model):
-        raise TypeError(f"save takes a Model, then a path, but got a {type(model).__name__}. An estimator has model_.")
+    model: Model
+    estimator: dict | None = None
+
+
+def write(contents: Contents, path: str | os.PathLike) -> None:
+    model = contents.model
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(model)):
         raise TypeError("A traced model cannot be saved. Return it from the transformed function, and save it then.")
     model = jax.tree.map(np.asarray, model)
     check_model(model)
     header, chunks = _describe(model)
+    header["estimator"] = contents.estimator
     text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
     _check_size(len(text) + sum(map(len, chunks)) + sum(level.categories.nbytes for level in model.trees.levels))
     data = zlib.compress(b"".join(chunks), _COMPRESSION_LEVEL)
@@ -50,22 +55,23 @@ def save(model: Model, path: str | os.PathLike) -> None:
     write_atomically(path, content + hashlib.sha256(content).digest())
 
 
-def load(path: str | os.PathLike, *, inverse_link: str | Callable | None = None) -> Model:
-    """Read a model that `save` wrote. Raises ValueError if the file is damaged, foreign or of a newer format.
-
-    Args:
-        path: The file.
-        inverse_link: Replaces the stored one. A model whose link was a function needs it for `predict`.
-    """
-    if inverse_link is not None:
-        check_link(inverse_link)
-    version, header, data = _read(os.fspath(path))
-    try:
-        model = _assemble(json.loads(header), data if version == 1 else _decompressed(data))
+def read(path: str | os.PathLike) -> Contents:
+    """Raises ValueError if the file is damaged, foreign or of a newer format."""
+    version, text, data = _read(os.fspath(path))
+    with reading(path):
+        header = json.loads(text)
+        model = _assemble(header, data if version == 1 else _decompressed(data))
         check_model(model)
+        return Contents(model, header.get("estimator"))
+
+
+@contextlib.contextmanager
+def reading(path: str | os.PathLike) -> Iterator[None]:
+    """Turns whatever a malformed file makes the code inside raise into one error."""
+    try:
+        yield
     except (*MALFORMED, zlib.error) as error:
         raise ValueError(f"{os.fspath(path)!r} does not hold a valid model: {error!r}") from error
-    return model if inverse_link is None else dataclasses.replace(model, inverse_link=inverse_link)
 
 
 def _check_size(size: int) -> None:

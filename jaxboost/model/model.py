@@ -17,6 +17,7 @@ from jaxboost.data.schema import Column, Schema, Summarized
 from jaxboost.losses.links import NAMES, apply_link, named_arguments
 from jaxboost.model.build import stack
 from jaxboost.model.nodes import Nodes, check_shapes, nodes
+from jaxboost.model.pickling import ByValue, Unsaved, unwrapped
 from jaxboost.model.predict import leaf_indices, linked, raw_scores
 from jaxboost.model.status import raise_for
 from jaxboost.model.tree import Tree
@@ -151,8 +152,8 @@ class Model:
             )
         if self.inverse_link is None:
             raise ValueError(
-                "This model's inverse link was a function, and files hold no code. Pass the function again with "
-                "load(path, inverse_link=...), or use predict_raw."
+                "This model's inverse link was a function, which was not restored. Pass it again with "
+                "load(path, inverse_link=...) or dataclasses.replace(model, inverse_link=...), or use predict_raw."
             )
         if extra is not None:
             require_aligned(X=X, extra=extra)
@@ -260,10 +261,13 @@ class Model:
         return pack(self.nodes())
 
     def __getstate__(self) -> dict[str, object]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        state = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return state | {"inverse_link": ByValue(self.inverse_link)} if callable(self.inverse_link) else state
 
     def __setstate__(self, state: dict[str, object]) -> None:
+        link = unwrapped(state["inverse_link"])
         vars(self).update({"params": {}} | state)  # the pickles of version 0.1.0 have none
+        vars(self)["inverse_link"] = None if isinstance(link, Unsaved) else link
 
     def __repr__(self) -> str:
         parts = []

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost.data import tables
+from jaxboost.data import records, tables
 from jaxboost.data.alignment import require_aligned
 from jaxboost.data.arrays import Array, ColumnLike, TableLike, imported, is_tracer
 from jaxboost.data.rows import as_numbers, checked_extra, named_columns
@@ -119,7 +119,7 @@ def leaf_indices(model: Ensemble, X: TableLike) -> Array:
     from jaxboost.kernels.cpu.predict.forest import find_leaves
 
     forest = model._forest
-    table = tables.read(X, model.columns)
+    table = records.read(X, model.columns)
     leaves = np.empty((table.n_rows, len(forest.trees) - 1), np.int32)
     _in_chunks(lambda block, part: find_leaves(forest, block, part), table, leaves, model)
     return leaves.reshape(table.n_rows, model.n_rounds, *model.trees.shape[1:])
@@ -155,7 +155,7 @@ def _host_scores(model: Ensemble, X: TableLike, n_rounds: Array) -> np.ndarray:
     from jaxboost.kernels.cpu.predict.forest import sum_leaves
 
     forest = model._forest
-    table = tables.read(X, model.columns)
+    table = records.read(X, model.columns)
     intercept = model.intercept
     n_trees = len(forest.trees) - 1
     if n_rounds is not None:
@@ -188,7 +188,7 @@ def _xla_host_scores(model: Ensemble, X: TableLike, n_rounds: Array, temperature
     """In float64, and in blocks of one size so that a new batch size does not compile."""
     require_unforked()
     model._checked  # noqa: B018
-    table = tables.read(X, model.columns)
+    table = records.read(X, model.columns)
     scores = np.empty((table.n_rows, *model.intercept.shape))
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         terms = jax.device_put(_score_terms(model))
@@ -215,7 +215,7 @@ def _device_rows(model: Ensemble, X: TableLike) -> xla.Rows:
     model._checked  # noqa: B018
     if tables.on_device(X):
         return xla.Rows(tables.read_device(X, model.columns), None, _category_counts(model.columns))
-    table = tables.read(X, model.columns)
+    table = records.read(X, model.columns)
     values = table.block(0, table.n_rows)
     if values.dtype == jax.dtypes.canonicalize_dtype(values.dtype):
         return xla.Rows(values, None, _category_counts(model.columns))

@@ -17,10 +17,10 @@ import jaxboost as jb
 from jaxboost.data.schema import Column
 from jaxboost.formats import saved
 from jaxboost.formats.files import write_atomically
-from jaxboost.formats.saved import load, save
 from jaxboost.model.arrays import pack_sets
 from jaxboost.model.model import Model
 from jaxboost.model.tree import Tree
+from jaxboost.saving import load, save
 from tests.common import squared, table
 from tests.forests import columns_of, random_model, random_rows
 
