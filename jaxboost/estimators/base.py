@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -22,6 +21,7 @@ from jaxboost.data.messages import warn
 from jaxboost.data.rows import as_numbers
 from jaxboost.data.tables import Selection
 from jaxboost.estimators.foreign import explains_foreign, refuse_foreign
+from jaxboost.estimators.persistence import Persistent
 from jaxboost.estimators.side_columns import ExtraColumns, OffsetColumn, Parts, SideColumns
 from jaxboost.explain import importances
 from jaxboost.fork import require_unforked
@@ -57,7 +57,7 @@ class Rows(NamedTuple):
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class JaxBoostEstimator(_ConfigFields, BaseEstimator):
+class JaxBoostEstimator(_ConfigFields, Persistent):
     """Takes every field of `Config`, and those below. A subclass is a dataclass like this one.
 
     Attributes:
