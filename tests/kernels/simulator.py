@@ -29,7 +29,7 @@ def wrap(value, bits=32):
 
 class Pointer:
     def __init__(self, array):
-        self.view, self.bits = memoryview(array), 8 * array.itemsize
+        self.view, self.bits, self.is_signed = memoryview(array), 8 * array.itemsize, array.dtype.kind == "i"
 
     def __getitem__(self, index):
         assert index >= 0
@@ -37,7 +37,11 @@ class Pointer:
 
     def __setitem__(self, index, value):
         assert index >= 0
-        self.view[index] = wrap(value, self.bits)
+        self.view[index] = wrap(value, self.bits) if self.is_signed else value
+
+
+def view(pointer, kind):
+    return Pointer(np.asarray(pointer.view).view(kind))
 
 
 def atomic(combine):
@@ -54,13 +58,15 @@ cuda = types.SimpleNamespace(atomic=atomics, local=types.SimpleNamespace(array=l
 
 
 def load_kernels():
-    path = pathlib.Path(package.__file__).with_name("source.py")
-    source = re.sub(r"from jaxboost.kernels.cuda.device import .*", "", path.read_text())
-    names = {"cuda": cuda, "atomic_add": atomics.add, "atomic_max": atomics.max}
-    names |= {"i32": wrap, "u32": lambda value: value & 0xFFFFFFFF, "i64": int}
-    names |= {"Shorts": np.uint16, "Ints": np.int32, "Longs": np.int64}
-    exec(compile(source.replace("cuda.syncthreads()", "yield"), path, "exec"), names)
-    return {f"jaxboost_{kernel.__name__}": kernel for kernel in names["KERNELS"]}
+    kernels = []
+    for path in pathlib.Path(package.__file__).parent.glob("source/[a-z]*.py"):
+        source = re.sub(r"from jaxboost.kernels.cuda.device import .*", "", path.read_text())
+        names = {"cuda": cuda, "atomic_add": atomics.add, "view": view}
+        names |= {"i32": wrap, "u32": lambda value: value & 0xFFFFFFFF, "i64": int}
+        names |= {"Bytes": np.uint8, "Shorts": np.uint16, "Ints": np.int32, "Longs": np.int64}
+        exec(compile(source.replace("cuda.syncthreads()", "yield"), path, "exec"), names)
+        kernels += names["KERNELS"]
+    return {f"jaxboost_{kernel.__name__}": kernel for kernel in kernels}
 
 
 KERNELS = load_kernels()
@@ -109,7 +115,7 @@ def thread(kernel, pointers):
 
 def execute(call, results, aliases, *operands):
     buffers = [np.array(operand, order="C") for operand in operands]
-    outputs = [np.full(result.shape, NOISE, result.dtype) for result in results]
+    outputs = [np.full(result.shape, NOISE, np.int32).astype(result.dtype) for result in results]
     for operand, result in aliases.items():
         outputs[result] = buffers[operand]
     for position, output in zip(call["output_indices"], outputs, strict=True):
@@ -124,11 +130,16 @@ def ffi_call(target, results, **options):
     if target != TARGET:
         return _ffi_call(target, results, **options)
     call = parse(options["legacy_backend_config"])
-    callback = functools.partial(execute, call, results, options["input_output_aliases"])
+    # A callback may run on a thread that is not in x64 mode, where JAX would narrow a float64.
+    as_words = [jax.eval_shape(in_words, result) for result in results]
+    callback = functools.partial(execute, call, as_words, options["input_output_aliases"])
 
     def launch(*operands):
-        # A callback may run on a thread that is not in x64 mode, where JAX would narrow a float64.
-        words = (x.view(np.int32) if x.dtype == np.float64 else x for x in operands)
-        return jax.pure_callback(callback, results, *words, vmap_method=options["vmap_method"])
+        outputs = jax.pure_callback(callback, as_words, *map(in_words, operands), vmap_method=options["vmap_method"])
+        return [output.view(result.dtype) for output, result in zip(outputs, results, strict=True)]
 
     return launch
+
+
+def in_words(array):
+    return array.view(np.int32) if array.dtype == np.float64 else array

@@ -17,16 +17,6 @@ from jaxboost.trees.gain import Node
 from jaxboost.trees.penalties import Penalties
 
 
-@pytest.fixture(params=["xla", "cpu", "tpu", "simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
-def backend(request):
-    """The TPU's formulation runs on the CPU, and so does the source of the CUDA kernels."""
-    if request.param == "simulated":
-        request.getfixturevalue("simulated")
-    name, platform = {"tpu": ("xla", "tpu"), "simulated": ("cuda", "cuda")}.get(request.param, (request.param, "cpu"))
-    with jax.default_device(jax.devices("cuda" if request.param == "cuda" else "cpu")[0]):
-        yield load(name, platform)
-
-
 def random_table(rng, rows, features, most, filled=1):
     """All but a share `filled` of a feature's rows have the code of its first row."""
     size = rng.integers(1, most + 1, features)

@@ -1,1 +1,1 @@
-"""The NVIDIA backend. `source.py` is compiled ahead to `ptx/`, so running it needs no CUDA package."""
+"""The NVIDIA backend. `source/` is compiled ahead to `ptx/`, so running it needs no CUDA package."""

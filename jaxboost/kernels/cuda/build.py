@@ -1,4 +1,4 @@
-"""Compile `source.py`, and fail if `ptx/` differs; with `--write`, replace it. `.ci/ptx` runs this."""
+"""Compile `source/`, and fail if `ptx/` differs; with `--write`, replace it. `.ci/ptx` runs this."""
 
 import inspect
 import pathlib
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 from jaxboost.kernels.cuda.device import cuda
-from jaxboost.kernels.cuda.source import KERNELS
+from jaxboost.kernels.cuda.source import histograms, rows, sums
 
 _TURING = (7, 5)  # its compute capability
 
@@ -25,7 +25,8 @@ def to_ptx(kernel: Callable[..., None]) -> str:
 
 if __name__ == "__main__":
     folder = pathlib.Path(__file__).with_name("ptx")
-    wanted = {folder / f"{kernel.__name__}.ptx": to_ptx(kernel) for kernel in KERNELS}
+    kernels = (*rows.KERNELS, *histograms.KERNELS, *sums.KERNELS)
+    wanted = {folder / f"{kernel.__name__}.ptx": to_ptx(kernel) for kernel in kernels}
     if sys.argv[1:] == ["--write"]:
         for path, ptx in wanted.items():
             path.write_text(ptx)

@@ -10,22 +10,31 @@ cuda: Any = _cuda
 i32: Any = types.int32
 u32: Any = types.uint32
 i64: Any = types.int64
+Bytes: Any = types.CPointer(types.uint8)
 Shorts: Any = types.CPointer(types.uint16)
 Ints: Any = types.CPointer(types.int32)
 Longs: Any = types.CPointer(types.int64)
 
 
-def _atomic(operation: str) -> Any:
+def _atomic_add(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
     """`cuda.atomic` takes arrays only. This takes (pointer, index, value), and returns what the element held."""
 
-    def apply(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operand = context.cast(builder, args[2], value, pointer.dtype)
-            return builder.atomic_rmw(operation, builder.gep(args[0], [args[1]]), operand, "monotonic")
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operand = context.cast(builder, args[2], value, pointer.dtype)
+        return builder.atomic_rmw("add", builder.gep(args[0], [args[1]]), operand, "monotonic")
 
-        return pointer.dtype(pointer, types.int64, value), emit
-
-    return intrinsic(apply)
+    return pointer.dtype(pointer, i64, value), emit
 
 
-atomic_add, atomic_max = _atomic("add"), _atomic("max")
+def _view(typing: Any, pointer: Any, kind: Any) -> Any:
+    """The same address, as another kind of pointer."""
+    result = kind.instance_type
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(pointer, kind), emit
+
+
+atomic_add: Any = intrinsic(_atomic_add)
+view: Any = intrinsic(_view)

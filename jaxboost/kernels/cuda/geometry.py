@@ -1,7 +1,8 @@
 """The sizes that the kernels are compiled for, and that their launches must keep to."""
 
 THREADS = 256  # in a block, unless a kernel says otherwise
-TILE = 4096  # rows that one block counts, buckets or sums by leaf
+TILE = 4096  # rows that one block routes, buckets or sums by leaf
+ROWS_EACH = TILE // THREADS
 ACCUMULATE_THREADS = 512
 PLANE = 256 * 32  # codes × features of one group. Two planes fill the 64 KB of shared memory that Turing has
 RANGE_THREADS = 64

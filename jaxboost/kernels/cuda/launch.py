@@ -1,17 +1,25 @@
 """Launching shipped PTX from inside an XLA program."""
 
 import functools
+import math
 from collections.abc import Sequence
 from importlib import resources
 
 import jax
 import numpy as np
 
+from jaxboost.kernels.cuda.geometry import TILE
 from jaxboost.kernels.layout import Array
 
 TARGET = "__gpu$xla.gpu.ptx"  # internal to XLA, which is one reason why "auto" checks the kernels
 MAX_GRID = 65535  # blocks along y or z
 WORD_BYTES = 4  # kernels count memory in int32 words
+HELD = 2000  # leaves or slots in shared memory. At eight digits each, they fit the 64 KB that Turing has
+UNUSED = np.zeros(1, np.int32)  # an operand that the kernel does not read
+
+
+def tiles(rows: int) -> int:
+    return math.ceil(rows / TILE)
 
 
 @functools.cache
@@ -27,20 +35,17 @@ def launch(
     shared_words: int,
     dims: Sequence[int],
     *operands: Array,
-    update: jax.Array | None = None,
+    updates: Sequence[jax.Array] = (),
     results: Sequence[jax.ShapeDtypeStruct] = (),
 ) -> Sequence[jax.Array]:
-    """Run a kernel of `source.py` on pointers to `dims`, the operands, `update` twice, and the results.
+    """Run a kernel of `source/` on pointers to `dims`, the operands, the updates, the updates again, and the results.
 
-    Returns `update` as the kernel left it, if there is one, and then the results, which start with any contents.
+    Returns the updates as the kernel left them, and then the results, which start with any contents.
     """
     dims_words = np.array(dims, np.int64).view(np.int32)  # JAX may not have int64
-    operands = (dims_words, *operands)
-    aliases = {}
-    if update is not None:
-        aliases = {len(operands): 0}
-        operands = (*operands, update)
-        results = (jax.ShapeDtypeStruct(update.shape, update.dtype), *results)
+    aliases = {1 + len(operands) + position: position for position in range(len(updates))}
+    operands = (dims_words, *operands, *updates)
+    results = [*(jax.ShapeDtypeStruct(update.shape, update.dtype) for update in updates), *results]
     sizes = {
         "grid_x": grid[0],
         "grid_y": grid[1],
@@ -58,7 +63,7 @@ def launch(
     )
     return jax.ffi.ffi_call(
         TARGET,
-        list(results),
+        results,
         custom_call_api_version=2,
         legacy_backend_config=config,
         input_output_aliases=aliases,

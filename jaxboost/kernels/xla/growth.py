@@ -27,14 +27,14 @@ class Rows(NamedTuple):
     """Rows never move: each has a leaf.
 
     Attributes:
-        leaf: (rows,) int32.
+        leaf: (rows,) int32. `cuda` takes uint8 if that holds all leaves.
         stats: (rows, channels, 2) int32, the gradient pairs (h, g) in fixed point.
-        unused: (leaves,) all -1. Its length tells how many leaves there is room for.
+        sizes: (leaves,) the rows in each leaf that there is room for. Only `cuda` keeps them up to date.
     """
 
     leaf: jax.Array
     stats: jax.Array
-    unused: jax.Array
+    sizes: jax.Array
 
 
 def in_set(categories: Array, index: jax.Array, category: jax.Array) -> jax.Array:
@@ -52,11 +52,11 @@ def goes_left(code: jax.Array, split: jax.Array, last_left: Array, categories: A
     return jnp.where(code == 0, missing_left[split], left)
 
 
-def entry_of_leaf(rows: Rows, leaves: jax.Array, count: jax.Array) -> jax.Array:
+def entry_of_leaf(n_leaves: int, leaves: jax.Array, count: jax.Array) -> jax.Array:
     """For each leaf, its position among the first `count` of `leaves`, or -1."""
     entries = jnp.arange(len(leaves), dtype=jnp.int32)
-    real_leaves = jnp.where(entries < count, leaves, len(rows.unused))
-    return rows.unused.at[real_leaves].set(entries, mode="drop")
+    real_leaves = jnp.where(entries < count, leaves, n_leaves)
+    return jnp.full(n_leaves, -1, jnp.int32).at[real_leaves].set(entries, mode="drop")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,13 +71,15 @@ class Xla:
         hashed = (stats.seed + row).astype(jnp.uint32) * GOLDEN
         top_bits = (hashed >> (32 - _FLOAT32_BITS)).astype(jnp.int32)
         noise = top_bits.astype(stats.h.dtype) * 2.0**-_FLOAT32_BITS - 0.5
-        units = jnp.stack([stats.h.T, stats.g.T], -1) * stats.scale.T[None]
+        # A selection, because XLA on a GPU would write out a stack before it summed it.
+        is_h = jnp.arange(2)[None, None] == 0
+        units = jnp.where(is_h, stats.h.T[..., None], stats.g.T[..., None]) * stats.scale.T[None]
         rounded = jnp.round(units + jnp.where(abs(units) < COARSE, noise[:, None, None], 0)).astype(jnp.int32)
-        rows = Rows(leaf=jnp.zeros_like(row), stats=rounded, unused=jnp.full(leaves, -1, jnp.int32))
-        return rows, rounded.sum(0, jnp.int32)
+        sizes = jnp.where(jnp.arange(leaves) == 0, jnp.int32(len(row)), 0)
+        return Rows(jnp.zeros_like(row), rounded, sizes), rounded.sum(0, jnp.int32)
 
     def split(self, binned: Binned, rows: Rows, splits: Splits) -> Rows:
-        entry = entry_of_leaf(rows, splits.leaves[:, 0], splits.count)[rows.leaf]
+        entry = entry_of_leaf(len(rows.sizes), splits.leaves[:, 0], splits.count)[rows.leaf]
         code = codes_at(binned, splits.feature[entry])
         left = goes_left(code, entry, splits.last_left, splits.categories, splits.missing_left)
         return rows._replace(leaf=jnp.where((entry < 0) | left, rows.leaf, splits.leaves[entry, 1]))
@@ -103,7 +105,7 @@ class Xla:
 
     def build_histograms(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
         """Each pair's first leaf is summed, and the second follows by histogram subtraction."""
-        slot = entry_of_leaf(rows, siblings.leaves[:, 0], siblings.count)[rows.leaf]
+        slot = entry_of_leaf(len(rows.sizes), siblings.leaves[:, 0], siblings.count)[rows.leaf]
         first = cumulate(self.code_sums(binned, rows.stats, slot, len(siblings.leaves)), binned.layout)
         second = sums[siblings.parent_slot] - first
         histograms = jnp.stack([first, second], 1).reshape(-1, *sums.shape[1:])

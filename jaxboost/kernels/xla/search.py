@@ -66,7 +66,7 @@ def _gains(scoring: Scoring, sign: jax.Array, left_sums: jax.Array) -> jax.Array
 
 
 def _numeric_candidates(backend: Reductions, layout: Layout, histograms: jax.Array, scoring: Scoring) -> _Candidates:
-    features = np.flatnonzero(np.logical_not(layout.categorical))
+    features = np.flatnonzero(np.logical_not(layout.categorical)) if any(layout.categorical) else slice(None)
     start = layout.start[features]
     cells = layout.cells[features]
     sign = jnp.float32(0)
