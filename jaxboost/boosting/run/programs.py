@@ -151,8 +151,8 @@ def _trace(
         traced = function(*_leaves(signature, arrays))
         results, structure = jax.tree.flatten(traced.results)
         structures.append(structure)
-        # Packing takes bitcasts, which a TPU lacks for float64, and an accelerator's time is not spent on the host.
-        packs = traced.whole is not None and target.device.platform == "cpu"
+        # Packing takes bitcasts, which a TPU lacks for float64. On a GPU it saves a launch for each result.
+        packs = traced.whole is not None and target.device.platform != "tpu"
         whole = {id(result) for result in traced.whole or ()}
         is_packed = [packs and id(result) not in whole and not _is_large(result) for result in results]
         parts = [jax.numpy.asarray(result) for result, packed in zip(results, is_packed, strict=True) if packed]
