@@ -13,6 +13,7 @@ from jax import lax
 from jaxboost.kernels.ops import Splits
 from jaxboost.trees.levels import write
 
+_FEW = 32  # entries, for which comparing all pairs is as quick as a scatter, and saves a GPU its launches
 _JUST_AFTER = 1e-4  # the share by which a split that is held back ranks below the one that holds it
 
 
@@ -32,6 +33,9 @@ def among_best(earlier: jax.Array, priorities: jax.Array) -> tuple[jax.Array, ja
 def first_places(chosen: jax.Array) -> jax.Array:
     """The indices of the true entries, in order, and then zeros."""
     index = jnp.arange(len(chosen), dtype=np.int32)
+    if len(chosen) <= _FEW:
+        places_before = (lax.cumsum(chosen.astype(np.int32))[None] <= index[:, None]).sum(1, np.int32)
+        return jnp.where(places_before < len(chosen), places_before, 0)
     place = jnp.where(chosen, lax.cumsum(chosen.astype(np.int32)) - 1, len(chosen))
     return jnp.zeros_like(index).at[place].set(index, mode="drop")
 
