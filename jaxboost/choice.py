@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-RULES = ("newton", "secant", "gradient", "trust_region")  # files hold a position in this, so a new rule goes last
+# Files hold a position in this, so a new rule goes last. "custom" is any `Rule` of the user's.
+RULES = ("newton", "secant", "gradient", "trust_region", "custom")
 AUTO_RULES = ("newton", "secant", "trust_region")  # in the order in which they hand over
 STARTS = ("best", "steepest")
 

@@ -6,6 +6,7 @@ from typing import TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import KeyPath
 
 from jaxboost.boosting.loop import Record
 from jaxboost.boosting.problem import Problem
@@ -17,6 +18,7 @@ from jaxboost.choice import AUTO_RULES, RULES
 from jaxboost.data.dataset import Dataset
 from jaxboost.kernels.layout import Array
 from jaxboost.kernels.ops import Splits
+from jaxboost.losses.links import named_arguments
 from jaxboost.losses.loss import Loss
 from jaxboost.model import assemble
 from jaxboost.model.model import Model, split_intercept
@@ -106,8 +108,13 @@ def memory_of(state: State) -> dict[str, jax.Array]:
     """`Model.resume`: all that a round leaves for the next, by name."""
     memory = {"noise": state.noise.share, "overfit": state.noise.overfit, "usage": state.usage}
     for rule_state in state.rule.states:
-        memory |= rule_state._asdict()
+        memory |= {name_in_memory(path): array for path, array in jax.tree.leaves_with_path(rule_state)}
     return memory
+
+
+def name_in_memory(path: KeyPath) -> str:
+    """Of an array in a rule's state."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def model_of(
@@ -133,6 +140,9 @@ def model_of(
     xp = position.__array_namespace__()
     names = [rule.name for rule in problem.plan.rule.rules]
     rule = xp.asarray(xp.asarray([RULES.index(name) for name in names], np.int32)[position])
+    resume = memory_of(state) | _choice_of(state, names)
+    if problem.train.objective.varies:
+        resume["mean_fall"] = on_host(state.progress.fall / state.survey.total_weight)
     return Model(
         trees=trees,
         intercept_terms=split_intercept(state.intercept[0] if loss.n_outputs is None else state.intercept),
@@ -140,10 +150,23 @@ def model_of(
         status=status,
         kept_rounds=kept,
         rule=rule,
-        resume=memory_of(state) | _choice_of(state, names),
+        resume=resume,
         inverse_link=loss.inverse_link,
         classes=None if earlier is None else earlier.classes,
+        params=_params_of(loss, state, kept),
     )
+
+
+def _params_of(loss: Loss, state: State, kept: Array) -> dict[str, Array]:
+    """Those that the link names, and the learned ones: the latest if every round is kept, or else the best round's."""
+    linked = named_arguments(loss.inverse_link)
+    params = {name: on_host(value) for name, value in (loss.params or {}).items() if name in linked}
+    is_latest = kept >= state.progress.round
+    for name, latest in state.learned.latest.items():
+        best = state.learned.best[name]
+        xp = jnp if any(isinstance(part, jax.core.Tracer) for part in (is_latest, latest, best)) else np
+        params[name] = xp.where(is_latest, latest, best)
+    return params
 
 
 def _choice_of(state: State, names: list[str]) -> dict[str, Array]:

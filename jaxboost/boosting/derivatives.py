@@ -1,5 +1,6 @@
 """A round and the start as smooth functions, with what their searches found held fixed. They run only under `grad`."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -50,7 +51,7 @@ def of_round(problem: Problem, state: State, found: Found) -> tuple[Smooth, jax.
         (H,) = leaves.sums(round_.point.h)
         moving_H = jnp.where(found.values.is_minimum, 0, H - lax.stop_gradient(H))
         trees = trees._replace(sums=trees.sums._replace(H=trees.sums.H + moving_H))
-    steps = found.trial.size[None] * shrink(problem, state, trees, values).steps
+    steps = found.trial.size[None] * shrink(problem, trees, values, state.progress.is_running).steps
     leaf = {"train": found.trees.leaf, "valid": found.valid_leaf}
     raw = {name: before + of_rows(steps, leaf[name]) for name, before in Smooth.of(state).raw.items()}  # type: ignore[arg-type]
     return _with_losses(problem, raw), steps
@@ -70,6 +71,8 @@ def of_start(problem: Problem, state: State) -> tuple[Smooth, jax.Array, Survey]
         steps = intercept.as_steps(state.intercept, outputs=len(state.raw), capacity=root.capacity)
         is_minimum = state.choice.start == STARTS.index("best")
         constant = jnp.where(is_minimum, implicit(root, steps, zero, zero, width)[:, 0], state.intercept)
+    problem = problem.with_params(state.learned.latest)
+    root = dataclasses.replace(root, objective=problem.train.objective)
     point = root.point_after(intercept.as_steps(constant, outputs=len(constant), capacity=root.capacity))
     total_weight, clipped_weight, rows = weigh(train.objective.weight, train.clipping, kernels=kernels)
     survey = state.survey._replace(

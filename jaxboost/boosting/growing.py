@@ -11,15 +11,17 @@ from jax import lax
 from jaxboost.boosting.arithmetic import ratio, scaled
 from jaxboost.boosting.leaves import sum_by_leaf
 from jaxboost.boosting.problem import Problem
-from jaxboost.boosting.rule import Gradients, LeafSums, Round
 from jaxboost.boosting.run.stage import packing_stage, scratch, stage, whole
 from jaxboost.boosting.sampling import Purpose, key_for, sample_features
+from jaxboost.boosting.staged_rule import Gradients, LeafSums, Round
 from jaxboost.kernels import random_numbers
 from jaxboost.kernels.dispatch import GradientSums, Kernels
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import GradientPairs, Splits
+from jaxboost.losses.formula import Function
 from jaxboost.trees import feature_reuse, fixed_point
 from jaxboost.trees.constraints import Constraints
+from jaxboost.trees.custom_gain import CustomGain
 from jaxboost.trees.grow import GrownSplits, grow
 from jaxboost.trees.limits import Limits
 from jaxboost.trees.penalties import Penalties
@@ -56,35 +58,42 @@ class _FixedPoint(NamedTuple):
 
 
 def grow_trees(
-    problem: Problem, round_: Round, gradients: Gradients, sums: GradientSums, penalties: Penalties, usage: jax.Array
+    problem: Problem,
+    gradients: Gradients,
+    sums: GradientSums,
+    penalties: Penalties,
+    usage: jax.Array,
+    clipping: jax.Array | None,
+    number: jax.Array,
 ) -> Partition:
-    """`sums` are those of the gradients, with clipped weights."""
+    """The trees of round `number`. `sums` are those of the gradients, with clipped weights."""
     plan = problem.plan
     settings = problem.settings
     constraints = problem.constraints
     sketch = None
-    if len(gradients.g) > CHANNELS and plan.trees == 1:
+    if len(gradients.g) > CHANNELS and plan.trees == 1 and problem.gain is None:
         sketch, sums, penalties = _sketch(
-            gradients, round_.clipping, sums, penalties, settings.seed, round_.number, kernels=plan.kernels
+            gradients, clipping, sums, penalties, settings.seed, number, kernels=plan.kernels
         )
         constraints = constraints._replace(signs=None)  # a mixture has no direction, but the leaves are still clipped
     features = None
     if plan.samples_features:
         shares = settings.colsample_bytree, settings.colsample_bylevel
         shape = plan.trees, plan.limits.depth, usage.shape[-1]
-        features = sample_features(*shares, settings.seed, round_.number, kernels=plan.kernels, shape=shape)
-    units = _to_fixed_point(sums, penalties, settings.seed, round_.number, trees=plan.trees, balances=sketch is None)
+        features = sample_features(*shares, settings.seed, number, kernels=plan.kernels, shape=shape)
+    units = _to_fixed_point(sums, penalties, settings.seed, number, trees=plan.trees, balances=sketch is None)
     return _grow(
         problem.train.binned,
         gradients,
         sketch,
-        round_.objective.weight,
-        round_.clipping,
+        problem.train.objective.weight,
+        clipping,
         units,
         constraints,
         features,
         usage,
         settings.feature_reuse_penalty,
+        None if problem.gain is None else (problem.gain, settings.penalties.leaf_penalty),
         kernels=plan.kernels,
         limits=plan.limits,
     )
@@ -131,6 +140,7 @@ def _grow(
     features: jax.Array | None,
     usage: jax.Array,
     reuse_penalty: jax.Array,
+    custom_gain: tuple[Function, jax.Array] | None,
     *,
     kernels: Kernels,
     limits: Limits,
@@ -150,8 +160,13 @@ def _grow(
         weights = feature_reuse.discounts(usage, reuse_penalty.astype(usage.dtype), limits.depth)
         weights = weights if features is None else weights * features
         pairs = GradientPairs(searched.h, searched.g, units.scale, units.seed + first_row)
-        tree = kernels.on_platform(grow_here, binned, pairs, units.penalties, constraints, weights)
-        return tree.splits, tree.gain * units.gain_unit, tree.leaf, feature_reuse.record(usage, tree.splits, tree.gain)
+        custom = None
+        if custom_gain is not None:
+            function, leaf_penalty = custom_gain
+            custom = CustomGain(function.constants, 1 / units.scale, leaf_penalty, function.code.jaxpr)
+        tree = kernels.on_platform(grow_here, binned, pairs, units.penalties, constraints, weights, custom)
+        gain = tree.gain * units.gain_unit if custom is None else tree.gain.astype(weight.dtype)
+        return tree.splits, gain, tree.leaf, feature_reuse.record(usage, tree.splits, tree.gain)
 
     by_tree = jax.tree.map(lambda part: part.reshape(trees, -1, len(weight)), searched)
     splits, gain, leaf, usage = for_trees(grow_one, by_tree, units, features, usage)

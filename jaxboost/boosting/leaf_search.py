@@ -11,10 +11,10 @@ from jaxboost.boosting.arithmetic import epsilon, finite, ratio, scaled
 from jaxboost.boosting.implicit import implicit
 from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.line_search import Lines, Minima, line_search
-from jaxboost.boosting.rule import LeafValues, Round
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import packing_stage, stage, whole
 from jaxboost.boosting.settings import AUTOMATIC, GivenPenalties
+from jaxboost.boosting.staged_rule import LeafValues, Round
 
 _REACH = 1e7  # guesses
 _EXACT = 8  # epsilons

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxboost.boosting import derivatives, trials
+from jaxboost.boosting import derivatives, trials, varying
 from jaxboost.boosting.derivatives import Smooth
 from jaxboost.boosting.placement import is_small, part_of_fit, runs_in_stages
 from jaxboost.boosting.problem import Problem
@@ -109,13 +109,14 @@ def _with_derivatives(problem: Problem, state: State) -> tuple[State, None]:
 
 
 def advance(problem: Problem, state: State, leaf: jax.Array | None = None) -> tuple[State, Record]:
-    """`boost_round`, with derivatives."""
+    """`boost_round` with the round's own rate and loss, and with derivatives."""
+    problem, state = varying.for_round(problem, state)
     if not flow.is_tracing():
         new, found = boost_round(problem, state, leaf)
         return new, Record(found.trees.splits, found.trees.gain, found.trial.steps, found.trees.sums.cover, new.losses)
     new, found = searching(boost_round, problem, state, leaf)
     smooth, steps = with_derivatives(derivatives.of_round, (Smooth.of(new), found.trial.steps), problem, state, found)
-    new = smooth.put_in(new)._replace(intercept=state.intercept, survey=state.survey)
+    new = smooth.put_in(new)._replace(intercept=state.intercept, survey=state.survey, learned=state.learned)
     return new, Record(found.trees.splits, found.trees.gain, steps, found.trees.sums.cover, new.losses)
 
 

@@ -1,6 +1,7 @@
 """Where a part of a fit runs: stage by stage on one device, or as one program under a transform or on a mesh."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -51,8 +52,8 @@ def placed(problem: Problem, *others: object) -> Iterator[Problem]:
             return
         device = device_of(problem.train.binned) or jax.local_devices()[0]
         with running_on(device, problem.plan.kernels.backend):
-            train, valid, constraints = jax.device_put((problem.train, problem.valid, problem.constraints), device)
-            yield Problem(train, valid, packed(problem.settings), constraints, problem.plan)
+            on_device = jax.device_put(dataclasses.replace(problem, settings=None), device)  # type: ignore[arg-type]
+            yield dataclasses.replace(on_device, settings=packed(problem.settings))
 
 
 def part_of_fit(function: Part[Result]) -> Part[Result]:

@@ -1,6 +1,7 @@
 """Checking a loss, data and a Config, and making a `Problem` of them."""
 
 import dataclasses
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -8,15 +9,19 @@ import numpy as np
 from jax.sharding import AbstractMesh, use_abstract_mesh
 
 from jaxboost.boosting.growing import CHANNELS
+from jaxboost.boosting.missing_targets import with_mask
 from jaxboost.boosting.placement import device_of
 from jaxboost.boosting.problem import Examples, Plan, Problem
+from jaxboost.boosting.rule import Rule
 from jaxboost.boosting.rules.auto import Auto
+from jaxboost.boosting.rules.custom import Custom
 from jaxboost.boosting.rules.gradient import Gradient
 from jaxboost.boosting.rules.newton import Newton
 from jaxboost.boosting.rules.secant import Secant
 from jaxboost.boosting.rules.trust_region import TrustRegion
 from jaxboost.boosting.run.flow import is_traced
 from jaxboost.boosting.settings import Settings
+from jaxboost.boosting.user_functions import with_functions_of
 from jaxboost.boosting.weight_clipping import clipping_of
 from jaxboost.choice import AUTO_RULES, Choice
 from jaxboost.config import (
@@ -35,6 +40,7 @@ from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Array, padded
 from jaxboost.losses.loss import Loss
 from jaxboost.losses.objective import Objective
+from jaxboost.losses.supplied import KEY, OBSERVED, ROUND, Draw, supplied_names
 from jaxboost.trees.constraints import Constraints
 from jaxboost.trees.limits import Limits
 
@@ -56,7 +62,8 @@ def prepare(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) ->
     if hosts.count > 1:
         numbers = jax.tree.leaves((problem.settings, problem.train.objective.params))
         hosts.require_same(
-            Config=repr(dataclasses.replace(config, n_jobs=None)),
+            Config=repr(dataclasses.replace(config, n_jobs=None, learning_rate=None, gain=None)),
+            functions=[function and str(function.code.jaxpr) for function in (problem.schedule, problem.gain)],
             parameters=[
                 number.shape if isinstance(number, jax.core.Tracer) else number.tobytes() for number in numbers
             ],
@@ -78,9 +85,9 @@ def _prepare(loss: Loss, data: Dataset, config: PlainConfig, valid: Dataset | No
     trees = outputs if config.multi_strategy == "one_output_per_tree" else 1
     constraints = Constraints.of(config, data.columns)
     _require_room(data, config, limits, outputs, trees)
-    train = _examples(loss, data, dtype)
-    watched = None if valid is None else _examples(loss, valid, dtype)
     settings = Settings.of(config, outputs, dtype)
+    train = _examples(loss, data, dtype, settings.seed, is_training=True)
+    watched = None if valid is None else _examples(loss, valid, dtype, settings.seed, is_training=False)
     kernels = Kernels.choose(
         config.backend, _platform(data), config.n_jobs, portable=is_traced(train, watched, settings)
     )
@@ -95,7 +102,7 @@ def _prepare(loss: Loss, data: Dataset, config: PlainConfig, valid: Dataset | No
         reports_sum=loss.over == "dataset",
         mesh=data.mesh,
     )
-    return Problem(train, watched, settings, constraints, plan)
+    return with_functions_of(Problem(train, watched, settings, constraints, plan), config, data.n_rows)
 
 
 def _rule(config: Config, loss: Loss) -> Auto:
@@ -104,6 +111,13 @@ def _rule(config: Config, loss: Loss) -> Auto:
         return Auto((Newton(couples_rows=couples_rows),), is_named=True)
     if config.method == "gradient":
         return Auto((Gradient(),), is_named=True)
+    if isinstance(config.method, Rule):
+        return Auto((Custom(bool(config.method.must_descend)),), is_named=True)
+    if not isinstance(config.method, str | Choice):
+        raise TypeError(
+            f"A rule is an instance of a subclass of jaxboost.Rule, as in Config(method=MyRule()), but method is "
+            f"{config.method!r}."
+        )
     names = config.method.rules if isinstance(config.method, Choice) else AUTO_RULES
     rules = Newton(safeguarded=True, couples_rows=couples_rows), Secant(), TrustRegion(couples_rows)
     return Auto(tuple(rule for rule in rules if rule.name in names))
@@ -124,19 +138,38 @@ def _platform(data: Dataset) -> str:
     return jax.default_backend() if device is None else device.platform
 
 
-def _examples(loss: Loss, data: Dataset, dtype: np.dtype) -> Examples:
+def _examples(loss: Loss, data: Dataset, dtype: np.dtype, seed: jax.Array, *, is_training: bool) -> Examples:
     outputs = loss.n_outputs or 1
     integer = jax.dtypes.canonicalize_dtype(int)
     y = data.y[:, 0] if data.y.shape[1:] == (1,) and loss.n_outputs is None else data.y
     weight = _in_slots(data, np.ones(len(y), dtype) if data.weight is None else data.weight, dtype, "constant")
     kinds = {"b": np.dtype(bool), "i": integer, "u": integer}
-    extra = {name: _in_slots(data, column, kinds.get(column.dtype.kind, dtype)) for name, column in data.extra.items()}
+    columns = dict(data.extra)
+    y, observed = with_mask(loss, data, y, is_training=is_training)
+    if observed is not None:
+        columns[OBSERVED] = observed
+    supplied = supplied_names(loss, data.extra)
+    first_round = cast(jax.Array, np.zeros((), np.int32))
+    if KEY in supplied:
+        hosts = hosts_of(data.mesh)
+        rows = np.arange(len(y)) * hosts.count + jax.process_index() % hosts.count
+        columns[KEY] = rows if is_training else ~rows
+    extra = {name: _in_slots(data, column, kinds.get(column.dtype.kind, dtype)) for name, column in columns.items()}
 
     is_weighted = loss.over != "row" and _is_weighted(data)
 
     def bind(target_type: np.dtype) -> Objective:
         targets = _in_slots(data, y, target_type)
-        return Objective.bind(loss, targets, weight, extra, data.groups, weighted=is_weighted)
+        return Objective.bind(
+            loss,
+            targets,
+            weight,
+            extra,
+            data.groups,
+            weighted=is_weighted,
+            round=first_round if ROUND in supplied else None,
+            draw=Draw(seed, first_round) if KEY in supplied else None,
+        )
 
     try:
         objective = bind(dtype)
@@ -193,7 +226,7 @@ def _require_room(data: Dataset, config: PlainConfig, limits: Limits, outputs: i
 
     layout = data.binned.layout
     rows = data.shards.slots if data.shards else limits.rows
-    channels = min(outputs // trees, CHANNELS)
+    channels = outputs // trees if config.gain else min(outputs // trees, CHANNELS)
     histogram_bytes = _HISTOGRAM_BYTES * limits.width * channels * layout.total_cells
     leaf_bytes = (_SPLIT_BYTES + 4 * layout.category_words) * trees + 4 * outputs
     model_bytes = config.n_estimators * limits.grown_leaves * leaf_bytes

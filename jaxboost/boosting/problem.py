@@ -8,8 +8,10 @@ from jax.sharding import Mesh
 
 from jaxboost.boosting.rules.auto import Auto
 from jaxboost.boosting.settings import Settings
+from jaxboost.boosting.staged_rule import Methods
 from jaxboost.kernels.dispatch import Kernels
 from jaxboost.kernels.layout import Binned
+from jaxboost.losses.formula import Function
 from jaxboost.losses.objective import Objective
 from jaxboost.trees.constraints import Constraints
 from jaxboost.trees.limits import Limits
@@ -57,11 +59,28 @@ class Plan:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Problem:
+    """The last fields hold the user's functions in the Config, or None: the learning rate, the gain and the rule."""
+
     train: Examples
     valid: Examples | None
     settings: Settings
     constraints: Constraints
     plan: Plan = dataclasses.field(metadata={"static": True})
+    schedule: Function | None = None
+    gain: Function | None = None
+    methods: Methods | None = None
+
+    def with_params(self, params: dict[str, jax.Array]) -> "Problem":
+        """With these values for some of the loss's parameters."""
+        train = self.train._replace(objective=self.train.objective.with_params(params))
+        valid = self.valid and self.valid._replace(objective=self.valid.objective.with_params(params))
+        return dataclasses.replace(self, train=train, valid=valid)
+
+    def at_round(self, number: jax.Array) -> "Problem":
+        """With that round's loss. Validation rows keep their keys, so that chance does not pick the best round."""
+        train = self.train._replace(objective=self.train.objective.at_round(number, redraws=True))
+        valid = self.valid and self.valid._replace(objective=self.valid.objective.at_round(number, redraws=False))
+        return dataclasses.replace(self, train=train, valid=valid)
 
     def with_rule(self, rule: Auto) -> "Problem":
         return dataclasses.replace(self, plan=dataclasses.replace(self.plan, rule=rule))

@@ -11,6 +11,7 @@ from jaxboost.boosting.collect import first_losses, joined, on_host
 from jaxboost.boosting.placement import placed
 from jaxboost.boosting.prepare import prepare
 from jaxboost.boosting.run.flow import is_traced
+from jaxboost.boosting.user_functions import with_functions_of
 from jaxboost.config import Config
 from jaxboost.data.dataset import Dataset, checked
 from jaxboost.data.shards import hosts_of
@@ -36,7 +37,8 @@ def refit(loss: Loss | Callable | str, model: Model, data: Dataset, config: Conf
             trees = resume.kept_trees(model, loss, data)
         problem = prepare(loss, data, dataclasses.replace(config, early_stopping_rounds=None), None)
         warn_if_unread(loss, data)
-        with placed(resume.with_limits_of(problem, trees), model) as problem:
+        problem = with_functions_of(resume.with_limits_of(problem, trees), config, data.n_rows)
+        with placed(problem, model) as problem:
             state = loop.start(problem)
             history = [first_losses(state)]
             if len(trees):

@@ -11,20 +11,19 @@ from jax import lax
 
 from jaxboost.boosting import faults, validation
 from jaxboost.boosting.backtracking import measure_change
-from jaxboost.boosting.collect import memory_of
+from jaxboost.boosting.collect import memory_of, name_in_memory
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.faults import fault_if
-from jaxboost.boosting.leaves import Point, evaluate
 from jaxboost.boosting.loop import Record, advance, choose_by_trials
 from jaxboost.boosting.placement import part_of_fit
-from jaxboost.boosting.probes import Probe
 from jaxboost.boosting.problem import Problem
 from jaxboost.boosting.round import with_rule_in_use
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import stage
 from jaxboost.boosting.settings import ENDLESS_PATIENCE
-from jaxboost.boosting.state import Chosen, Fault, Progress, Scores, State, Watched
+from jaxboost.boosting.state import Chosen, Fault, Learned, Progress, Scores, State, Watched
 from jaxboost.boosting.survey import weigh
+from jaxboost.boosting.varying import point_at
 from jaxboost.choice import AUTO_RULES, FIRST_TRIED, RULES, Reason
 from jaxboost.config import MAX_DEPTH
 from jaxboost.data.dataset import Dataset
@@ -67,22 +66,35 @@ def resume(
     problem: Problem, state: State, edges: jax.Array, model: Model, trees: Tree
 ) -> tuple[State, Mapping[str, Array]]:
     """The state after the model's trees, and the losses of these data after each of them."""
-    memory = {
-        name: model.resume[name].astype(unset.dtype) if name in model.resume else unset
-        for name, unset in memory_of(state).items()
-    }
-    rule_states = tuple(type(old)(*(memory[name] for name in old._fields)) for old in state.rule.states)
+    memory = _recalled(model.resume, memory_of(state))
+    rule_states = [
+        jax.tree.map_with_path(lambda path, _: memory[name_in_memory(path)], old) for old in state.rule.states
+    ]
     state = state._replace(
         noise=Noise(memory["noise"], memory["overfit"]),
         usage=memory["usage"],
-        rule=state.rule._replace(states=rule_states),
+        rule=state.rule._replace(states=tuple(rule_states)),
     )
     if not len(trees):
         no_losses = {name: np.zeros(0, loss.dtype) for name, loss in state.losses.items()}
         return _with_choice_of(problem, state, model), no_losses
     numbers = np.arange(1, len(trees) + 1, dtype=np.int32)
-    state, losses = _add_trees(problem, state, edges, _bare(trees, state), numbers, model.rule, model.status)
+    learned = _recalled(model.params, state.learned.latest)
+    state = state._replace(learned=Learned(learned, learned))
+    mean_fall = model.resume.get("mean_fall") if problem.train.objective.varies else None
+    ending = model.rule, model.status, mean_fall
+    state, losses = _add_trees(problem, state, edges, _bare(trees, state), numbers, *ending)
     return _with_choice_of(problem, state, model), losses
+
+
+def _recalled(kept: Mapping[str, Array], unset: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    """The `unset` arrays, each replaced by the one of its name and shape that a model has kept."""
+
+    def recall(name: str, default: jax.Array) -> jax.Array:
+        is_kept = name in kept and kept[name].shape == default.shape
+        return kept[name].astype(default.dtype) if is_kept else default  # type: ignore[return-value]
+
+    return {name: recall(name, default) for name, default in unset.items()}
 
 
 def _with_choice_of(problem: Problem, state: State, model: Model) -> State:
@@ -125,14 +137,25 @@ def _bare(trees: Tree, state: State) -> Tree:
 
 @part_of_fit
 def _add_trees(
-    problem: Problem, state: State, edges: jax.Array, trees: Tree, numbers: jax.Array, last_rule: Array, status: Array
+    problem: Problem,
+    state: State,
+    edges: jax.Array,
+    trees: Tree,
+    numbers: jax.Array,
+    last_rule: Array,
+    status: Array,
+    mean_fall: Array | None,
 ) -> tuple[State, dict[str, jax.Array]]:
+    """A model keeps only its last learned parameters, so the losses of all its rounds are taken under those."""
+    problem = problem.with_params(state.learned.latest)
     plan = problem.plan
-    objective = problem.train.objective
+    varies = problem.train.objective.varies
     capacity = _limits_of(trees).capacity
 
     def add(old: _Replay, entry: tuple[Tree, jax.Array]) -> tuple[_Replay, dict[str, jax.Array]]:
         tree, number = entry
+        then = problem.at_round(_before(number)) if varies else problem
+        objective = then.train.objective
         steps, forgets = _steps_of(
             tree.values,
             number,
@@ -148,10 +171,10 @@ def _add_trees(
                 terms, objective.weight, kernels=plan.kernels, reports_sum=plan.reports_sum
             )
         }
-        if problem.valid is None or old.watched is None:
+        if then.valid is None or old.watched is None:
             return _Replay(raw, terms, None, number, fault), losses  # type: ignore[arg-type]
-        leaf, _ = _leaves_in(tree, problem.valid.binned, edges, fault)
-        after = validation.validate(problem.valid, plan, old.watched, steps, leaf, fault, forgets)
+        leaf, _ = _leaves_in(tree, then.valid.binned, edges, fault)
+        after = validation.validate(then.valid, plan, old.watched, steps, leaf, fault, np.True_ if varies else forgets)
         best_round = flow.cond(after.is_best, lambda: number, lambda: old.best_round)
         return _Replay(raw, terms, after.watched, best_round, after.fault), losses | {"valid": after.loss}  # type: ignore[arg-type]
 
@@ -166,14 +189,26 @@ def _add_trees(
         problem.settings.patience,
         (rules, last_rule, state.rule.position),
     )
+    if mean_fall is not None:  # of a loss that varies, its first and last values do not tell it
+        progress = progress._replace(fall=_times(mean_fall, state.survey.total_weight))
     state = state._replace(
-        scores=Scores(_point_at(problem, last.raw), last.watched),
+        scores=Scores(point_at(problem, last.raw), last.watched),
         losses={name: history[-1] for name, history in losses.items()},
         progress=progress,
         rule=state.rule._replace(position=position),
         fault=fault,
     )
     return state, losses
+
+
+@stage
+def _before(number: jax.Array) -> jax.Array:
+    return number - 1
+
+
+@stage
+def _times(mean: Array, total_weight: jax.Array) -> jax.Array:
+    return jnp.asarray(mean, total_weight.dtype) * total_weight
 
 
 class _Ending(NamedTuple):
@@ -229,16 +264,6 @@ def _leaves_in(trees: Tree, binned: Binned, edges: jax.Array, fault: Fault) -> t
     return leaf, faults.first_of([fault, fault_if(~fits.all(), Status.OTHER_BINS)])
 
 
-def _point_at(problem: Problem, raw: jax.Array) -> Point:
-    """Only the scores have derivatives, since a differentiated round works out the rest from them."""
-    plan = problem.plan
-    objective, fixed = problem.train.objective, raw
-    if flow.is_tracing():
-        objective, fixed = lax.stop_gradient((objective, raw))
-    probe = Probe.at(plan.kernels, objective, fixed, plan.trees, plan.limits.capacity)
-    return evaluate(objective, fixed, probe.no_steps, probe.root.of_row)._replace(raw=raw)
-
-
 def refitted(problem: Problem, state: State, edges: jax.Array, trees: Tree, rounds: jax.Array) -> tuple[State, Record]:
     """The last state and the records of rounds that keep these trees' splits. Only the first `rounds` are real."""
     return _refit(problem, state, edges, _bare(trees, state), rounds, np.arange(len(trees), dtype=np.int32))
@@ -270,7 +295,7 @@ def step_afresh(problem: Problem, state: State) -> tuple[State, Record]:
     watched = state.scores.valid
     if watched is not None and problem.valid is not None:
         watched = watched._replace(raw=_with_new_offset(watched.raw, old_valid_offset, problem.valid.offset))
-    point = _point_at(problem, _with_new_offset(state.raw, old_offset, train.offset))
+    point = point_at(problem, _with_new_offset(state.raw, old_offset, train.offset))
     total_weight = _first(weigh(train.objective.weight, train.clipping, kernels=problem.plan.kernels))
     state = state._replace(scores=Scores(point, watched), survey=state.survey._replace(total_weight=total_weight))
     return advance(problem, state)

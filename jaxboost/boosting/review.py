@@ -10,11 +10,11 @@ import numpy as np
 from jaxboost.boosting.arithmetic import epsilon, finite
 from jaxboost.boosting.backtracking import Change, Trial
 from jaxboost.boosting.defaults import Noise
-from jaxboost.boosting.rule import Outcome
 from jaxboost.boosting.rules.auto import Auto, AutoState
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import packed, packing_stage
 from jaxboost.boosting.settings import ENDLESS_PATIENCE
+from jaxboost.boosting.staged_rule import Outcome
 from jaxboost.boosting.state import Progress, State
 from jaxboost.choice import FIRST_TRIED
 from jaxboost.kernels.dispatch import GradientSums

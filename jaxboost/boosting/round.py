@@ -10,20 +10,22 @@ from jaxboost.boosting import validation
 from jaxboost.boosting.arithmetic import finite
 from jaxboost.boosting.backtracking import Step, Trial, backtrack, full_steps
 from jaxboost.boosting.defaults import Noise
+from jaxboost.boosting.faults import fault_if, first_of
 from jaxboost.boosting.growing import Partition, for_trees, given_leaves, grow_trees
 from jaxboost.boosting.problem import Problem
 from jaxboost.boosting.review import Evidence, review
-from jaxboost.boosting.rule import LeafValues, Round, TreeSums
 from jaxboost.boosting.rules.auto import Auto, AutoState
 from jaxboost.boosting.run import flow
-from jaxboost.boosting.run.stage import packing_stage, whole
+from jaxboost.boosting.run.stage import packing_stage, stage, whole
 from jaxboost.boosting.sampling import sample_rows
 from jaxboost.boosting.settings import GivenPenalties
-from jaxboost.boosting.state import State
+from jaxboost.boosting.staged_rule import LeafValues, Round, TreeSums
+from jaxboost.boosting.state import Fault, State
 from jaxboost.boosting.survey import Survey, gradient_sums
 from jaxboost.boosting.weight_clipping import relaxed
 from jaxboost.kernels.dispatch import GradientSums
 from jaxboost.kernels.ops import Splits
+from jaxboost.model.status import Status
 from jaxboost.trees.constraints import make_monotone
 from jaxboost.trees.penalties import Penalties
 
@@ -53,13 +55,13 @@ def boost_round(problem: Problem, state: State, leaf: jax.Array | None = None) -
     sums = gradient_sums(gradients.g, gradients.h, round_.clipping, kernels=round_.kernels)
     penalties = _penalties(problem.settings.penalties, sums, state.survey, state.noise, rule_state, rule=rule)
     if leaf is None:
-        trees = grow_trees(problem, round_, gradients, sums, penalties, state.usage)
+        trees = grow_trees(problem, gradients, sums, penalties, state.usage, round_.clipping, round_.number)
     else:
         trees = given_leaves(round_, gradients, leaf, state.usage)
 
     leaves = round_.leaves(trees.leaf)
     values = rule.leaf_values(round_, leaves, TreeSums(sums, penalties, trees.sums), rule_state)  # −G / (H + λ)
-    full = shrink(problem, state, trees, values.values)
+    full = shrink(problem, trees, values.values, state.progress.is_running)
     together = leaves.interact or problem.constraints.signs is not None
     step = backtrack(leaves, round_.point.terms, full, values.must_descend, together=together)
 
@@ -93,14 +95,15 @@ def begin_round(problem: Problem, state: State) -> Round:
         has_learned=state.progress.has_learned,
         trees=plan.trees,
         capacity=plan.limits.capacity,
+        methods=problem.methods,
     )
 
 
-def shrink(problem: Problem, state: State, trees: Partition, values: jax.Array) -> Trial:
+def shrink(problem: Problem, trees: Partition, values: jax.Array, is_running: flow.Scalar) -> Trial:
     """The full steps of these leaf values: times the learning rate, and monotone if they must be."""
     signs = problem.constraints.signs
     monotone = None if signs is None else (signs, trees.sums.H, trees.splits)
-    return _shrink(values, problem.settings.learning_rate, state.progress.is_running, monotone)
+    return _shrink(values, problem.settings.learning_rate, is_running, monotone)
 
 
 @packing_stage
@@ -114,7 +117,7 @@ def _penalties(
 def _shrink(
     values: jax.Array,
     rate: jax.Array,
-    is_running: jax.Array,
+    is_running: flow.Scalar,
     monotone: tuple[jax.Array, jax.Array, Splits | None] | None,
 ) -> Trial:
     steps = jnp.where(is_running, rate * finite(values), 0)
@@ -124,6 +127,11 @@ def _shrink(
         steps = for_trees(lambda *tree: make_monotone(signs, *tree), *by_tree, splits).reshape(steps.shape)
     trial = full_steps(steps)
     return trial._replace(steps=whole(trial.steps))
+
+
+@stage
+def _or_unsound(fault: Fault, is_sound: jax.Array) -> Fault:
+    return first_of([fault, fault_if(~is_sound, Status.NAN_RULE)])
 
 
 def with_rule_in_use(problem: Problem, state: State) -> Problem:
@@ -139,7 +147,7 @@ def _update(
 ) -> tuple[State, Found]:
     plan = problem.plan
     scores = state.scores._replace(train=step.point)
-    fault = state.fault
+    fault = state.fault if found.values.is_sound is None else _or_unsound(state.fault, found.values.is_sound)
     losses = {}
     is_best_on_valid = None
     if problem.valid is not None and scores.valid is not None:

@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     """The fields are those of `Config`, but for the last four.
 
     Attributes:
+        learning_rate: Under a schedule, each round sets it.
         step: None, or the (outputs,) step of a `Choice`.
         seed: `random_state`.
         patience: `early_stopping_rounds`, or more rounds than a fit can have.
@@ -56,11 +57,11 @@ class Settings(NamedTuple):
             return _as(default if value is None else value, dtype)
 
         step = config.method.step if isinstance(config.method, Choice) else None
-        is_textbook = config.method in ("newton", "gradient")
+        is_auto = config.method == "auto" or isinstance(config.method, Choice)
         return cls(
-            learning_rate=number("learning_rate"),
+            learning_rate=_as(0, dtype) if callable(config.learning_rate) else number("learning_rate"),
             penalties=GivenPenalties(*map(number, GivenPenalties._fields)),
-            feature_reuse_penalty=number("feature_reuse_penalty", 0 if is_textbook else feature_reuse.DEFAULT_PENALTY),
+            feature_reuse_penalty=number("feature_reuse_penalty", feature_reuse.DEFAULT_PENALTY if is_auto else 0),
             subsample=number("subsample"),
             colsample_bytree=number("colsample_bytree"),
             colsample_bylevel=number("colsample_bylevel"),

@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost.boosting import faults, intercept, survey, targets
+from jaxboost.boosting import faults, intercept, learning, survey, targets
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.faults import NO_FAULT, fault_if
 from jaxboost.boosting.intercept import Profile
 from jaxboost.boosting.leaves import Point
 from jaxboost.boosting.probes import Probe
 from jaxboost.boosting.problem import Examples, Problem
+from jaxboost.boosting.rules import custom
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import stage, zeros
-from jaxboost.boosting.state import Chosen, Fault, Progress, Scores, State, Watched
+from jaxboost.boosting.state import Chosen, Fault, Learned, Progress, Scores, State, Watched
 from jaxboost.boosting.survey import Survey
 from jaxboost.boosting.validation import reported_loss, values_after
 from jaxboost.choice import AUTO_RULES, STARTS, Reason
@@ -74,7 +75,27 @@ def first_state(problem: Problem) -> State:
         start = start_at(problem, probe, intercept.steepest_level(profile), located.spread)
     else:
         start = _best_constant(problem, probe, located)
-    return state_at(problem, probe, start)
+    return _with_learned_params(problem, start) if train.objective.learn else state_at(problem, probe, start)
+
+
+def _with_learned_params(problem: Problem, start: Start) -> State:
+    """The state at the same constant, once the parameters are fitted to it, so that a bad first guess does no harm."""
+    most_steps = np.int32(learning.MOST_STEPS)
+    params, runs_off = learning.learn(
+        problem.train.objective, start.point.raw, most_steps, kernels=problem.plan.kernels
+    )
+    problem = problem.with_params(params)
+    probe = probe_at_offsets(problem, problem.train)
+    fitted = start_at(problem, probe, intercept.of_steps(start.steps), start.survey.spread)
+    findings = start.findings._replace(suits_newton=fitted.findings.suits_newton, is_convex=fitted.findings.is_convex)
+    state = state_at(problem, probe, fitted._replace(findings=findings))
+    return state._replace(fault=_or_runaway(state.fault, runs_off))
+
+
+@stage
+def _or_runaway(fault: Fault, runs_off: jax.Array) -> Fault:
+    """Parameters that have run off would cause other faults, so they come first."""
+    return faults.first_of([fault_if(runs_off, Status.RUNAWAY_PARAMETER), fault])
 
 
 def start_at(problem: Problem, probe: Probe, constant: jax.Array, spread: jax.Array) -> Start:
@@ -138,7 +159,7 @@ def state_at(problem: Problem, probe: Probe, start: Start) -> State:
     if (valid := problem.valid) is not None:
         root = probe_at_offsets(problem, valid).root
         raw, terms = values_after(valid.objective, root.raw, start.steps, root.of_row)
-        watched = Watched(raw, terms, terms)
+        watched = Watched(raw, terms, terms, best_raw=None if valid.objective.round is None else raw)
         losses["valid"] = _reported(problem, valid, watched.best_terms)
         of_valid = faults.diagnose(plan.kernels, valid.objective, valid.offset, watched.best_terms, None, in_valid=True)
     fault = _first_fault(
@@ -162,6 +183,9 @@ def state_at(problem: Problem, probe: Probe, start: Start) -> State:
     )
     constant = intercept.of_steps(start.steps)
     rule_state = plan.rule.init(constant)._replace(position=choice.first_rule)
+    if problem.methods is not None:
+        own = custom.first_state(problem.methods, train.objective, start.point, progress.round, problem.settings.seed)
+        rule_state = rule_state._replace(states=(own,))
     return State(
         scores=Scores(start.point, watched),
         intercept=constant,
@@ -173,6 +197,7 @@ def state_at(problem: Problem, probe: Probe, start: Start) -> State:
         rule=rule_state,
         choice=choice,
         fault=fault,
+        learned=Learned(train.objective.learned, train.objective.learned),
     )
 
 

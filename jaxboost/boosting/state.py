@@ -12,11 +12,16 @@ from jaxboost.boosting.survey import Survey
 
 
 class Watched(NamedTuple):
-    """The validation rows' (outputs, rows) scores, and the (1, terms) terms of their loss: now, and at its best."""
+    """The validation rows' (outputs, rows) scores, and the (1, terms) terms of their loss: now, and at its best.
+
+    Attributes:
+        best_raw: The best round's scores, if the loss names the round, so that each later round can judge them again.
+    """
 
     raw: jax.Array
     terms: jax.Array
     best_terms: jax.Array
+    best_raw: jax.Array | None = None
 
 
 class Scores(NamedTuple):
@@ -79,6 +84,13 @@ class Fault(NamedTuple):
     in_valid: jax.Array
 
 
+class Learned(NamedTuple):
+    """The parameters of `Loss.learn`: those of the latest round, and those of the best round before it."""
+
+    latest: dict[str, jax.Array]
+    best: dict[str, jax.Array]
+
+
 class State(NamedTuple):
     """What `init` returns and `step` carries on.
 
@@ -86,6 +98,7 @@ class State(NamedTuple):
         intercept: (outputs,)
         losses: "train" and perhaps "valid", as `Model.history` has them.
         usage: (trees, levels, features), as `trees.feature_reuse` has it for each of a round's trees.
+        first_losses: The `losses` before the first round, in a state from `init`.
     """
 
     scores: Scores
@@ -98,6 +111,8 @@ class State(NamedTuple):
     rule: AutoState
     choice: Chosen
     fault: Fault
+    learned: Learned
+    first_losses: dict[str, jax.Array] | None = None
 
     @property
     def raw(self) -> jax.Array:

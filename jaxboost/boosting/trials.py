@@ -84,6 +84,7 @@ class _Search(NamedTuple):
 
 def choose(problem: Problem, state: State, *, may_restart: bool) -> State:
     """`state` with the rule and step of the best trial, or the state at the steepest constant if that does better."""
+    problem = problem.with_params(state.learned.latest)
     reference = state.scores.train.terms
 
     def state_for(start: flow.Scalar) -> State:

@@ -83,7 +83,7 @@ def validate(
         by_row=not valid.objective.couples_rows,
         reports_sum=plan.reports_sum,
     )
-    return Validation(Watched(raw, terms, best_terms), loss, is_best, fault)
+    return Validation(old._replace(raw=raw, terms=terms, best_terms=best_terms), loss, is_best, fault)
 
 
 @packing_stage

@@ -284,7 +284,7 @@ def _checked_fields(
     y: ColumnLike, weight: ColumnLike, offset: ColumnLike, extra: TableLike, n_rows: int, *, copy: bool
 ) -> _Fields:
     weight = rows.checked_weight(weight, n_rows, copy=copy)
-    y = rows.checked_scores(y, "y", n_rows, weight, copy=copy)
+    y = rows.checked_scores(y, "y", n_rows, weight, copy=copy, may_lack=True)
     if offset is not None:
         offset = rows.checked_scores(offset, "offset", n_rows, weight, copy=copy)
     return _Fields(y, weight, offset, rows.checked_extra(extra, n_rows, weight, copy=copy))

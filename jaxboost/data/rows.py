@@ -84,14 +84,20 @@ def checked_weight(weight: ColumnLike, n_rows: int, *, copy: bool = False) -> Ar
     return weight
 
 
-def checked_scores(values: ColumnLike, name: str, n_rows: int, weight: Array | None, *, copy: bool = False) -> Array:
-    """A target or an offset: (rows,) or (rows, outputs), finite wherever the weight is not 0."""
+def checked_scores(
+    values: ColumnLike, name: str, n_rows: int, weight: Array | None, *, copy: bool = False, may_lack: bool = False
+) -> Array:
+    """A target or an offset: (rows,) or (rows, outputs), finite wherever the weight is not 0.
+
+    If it `may_lack` some and has several columns, NaN marks the entries that are missing.
+    """
     values = per_row(values, name, n_rows, copy=copy)
     if values.ndim > 2 or not values.size:
         raise ValueError(f"{name} must have shape (rows,) or (rows, outputs), but has shape {values.shape}.")
     if not is_tracer(values) and not is_tracer(weight) and values.dtype.kind not in "biu":
         known = np.asarray(values)
-        require_rows(np.isfinite(known), known, weight, f"{name} must be finite")
+        is_sound = ~np.isinf(known) if may_lack and known[0].size > 1 else np.isfinite(known)
+        require_rows(is_sound, known, weight, f"{name} must be finite")
     return values
 
 

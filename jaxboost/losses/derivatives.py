@@ -10,6 +10,7 @@ from jaxboost.fork import require_unforked
 from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.formula import wanted_names
 from jaxboost.losses.loss import Loss, LossLike
+from jaxboost.losses.supplied import stand_ins
 
 
 def derivatives(loss: LossLike, raw: ArrayLike, y: ArrayLike, **named: Any) -> tuple[jax.Array, jax.Array]:
@@ -41,7 +42,7 @@ def derivatives(loss: LossLike, raw: ArrayLike, y: ArrayLike, **named: Any) -> t
 
 def _derivatives(loss: Loss, raw: jax.Array, y: jax.Array, named: dict[str, Any]) -> tuple[jax.Array, jax.Array]:
     params = loss.params or {}
-    shared = dict(params)
+    shared = {**params, **stand_ins(loss, y.shape[1:] if loss.over == "row" else y.shape, named)}
     columns = {}
     for name, value in named.items():
         if name not in params and jnp.asarray(value).shape[:1] == raw.shape[:1]:

@@ -14,13 +14,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
+from jax.tree_util import PyTreeDef
 
 _NOT_TRACEABLE = (
-    "The loss cannot be traced by JAX. Write it with jax.numpy instead of numpy or math, and with "
-    "jnp.where(condition, a, b), jnp.maximum or jnp.abs instead of `if`, max or boolean indexing."
+    "{what} cannot be traced by JAX. Write it with jax.numpy instead of numpy or math, and with "
+    "jnp.where(condition, a, b), jnp.maximum or jnp.abs instead of `if`, max or boolean indexing. To index a list or "
+    "a NumPy array by one of its arguments, first convert that with jnp.asarray."
 )
-
-
 _KEPT_CODES = 256
 
 
@@ -63,19 +63,11 @@ class Formula:
                 raise TypeError(f"A loss returns its value alone, one scalar, not {type(result).__name__}.")
             return jnp.asarray(result).astype(args[0].dtype) if differentiated else jnp.asarray(result)
 
-        try:
-            closed = jax.make_jaxpr(call)(args, {name: offered[name] for name in names})
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise TypeError(_NOT_TRACEABLE) from error
-        # Nothing that is kept may refer to the constants as traced: while JAX's float32 copy of a NumPy array lives,
-        # JAX hands it out again, even after the array has been written to.
-        constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
-        jaxpr = closed.jaxpr
-        if constants:
-            jaxpr = jax.make_jaxpr(functools.partial(_evaluate, jaxpr))(constants, *closed.in_avals).jaxpr
+        closed, _ = _trace("The loss", call, args, {name: offered[name] for name in names})
+        constants, jaxpr = _without_constants(closed)
         fingerprint = _fingerprint(jaxpr)
         if differentiated and _has_custom_rule(fingerprint):  # a custom derivative is not part of the value's jaxpr
-            slope = jax.make_jaxpr(jax.grad(lambda *flat: _evaluate(jaxpr, *flat).sum(), 1))(
+            slope = jax.make_jaxpr(jax.grad(lambda *flat: _evaluate(jaxpr, *flat)[0].sum(), 1))(
                 constants, *closed.in_avals
             )
             fingerprint = fingerprint, _fingerprint([slope.jaxpr, slope.consts])
@@ -86,9 +78,55 @@ class Formula:
         return jnp.asarray(jax.core.eval_jaxpr(self.code.jaxpr, [], *flat)[0])
 
 
-def _evaluate(jaxpr: Any, constants: list[Any], *flat: Any) -> jax.Array:
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """As a `Formula`, for a user's function of pytrees that is no loss: a schedule, a gain or a method of a rule."""
+
+    constants: list[jax.Array]
+    code: Code = dataclasses.field(metadata={"static": True})
+    structure: PyTreeDef = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def trace(cls, what: str, fn: Callable, *args: object) -> "Function":
+        """For arguments shaped like these. Messages call the function `what`."""
+        closed, structure = _trace(what, fn, *args)
+        constants, jaxpr = _without_constants(closed)
+        return cls(constants, _shared_code(_Traced(_fingerprint(jaxpr), jaxpr)), structure)
+
+    def __call__(self, *args: object) -> Any:
+        return self.structure.unflatten(_evaluate(self.code.jaxpr, self.constants, *jax.tree.leaves(args)))
+
+
+def holds_code(structure: PyTreeDef) -> bool:
+    """Whether a pytree of this structure has a function of the user's in it."""
+    node = structure.node_data()
+    return node is not None and (node[0] in (Formula, Function) or any(map(holds_code, structure.children())))
+
+
+def _trace(what: str, fn: Callable, *args: object) -> tuple[core.ClosedJaxpr, PyTreeDef]:
+    """The jaxpr, and the structure of its results. JAX would remember `fn`, so it is given a new function."""
+    try:
+        closed, results = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise TypeError(_NOT_TRACEABLE.format(what=what)) from error
+    return closed, jax.tree.structure(results)
+
+
+def _without_constants(closed: core.ClosedJaxpr) -> tuple[list[Any], core.Jaxpr]:
+    """The constants, and a jaxpr that takes them as its first arguments."""
+    # Nothing that is kept may refer to the constants as traced: while JAX's float32 copy of a NumPy array lives,
+    # JAX hands it out again, even after the array has been written to.
+    constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+    if not constants:
+        return [], closed.jaxpr
+    return constants, jax.make_jaxpr(functools.partial(_evaluate, closed.jaxpr))(constants, *closed.in_avals).jaxpr
+
+
+def _evaluate(jaxpr: Any, constants: list[Any], *flat: Any) -> list[jax.Array]:
     given = len(jaxpr.constvars)
-    return jnp.asarray(jax.core.eval_jaxpr(jaxpr, constants[:given], *constants[given:], *flat)[0])
+    results = jax.core.eval_jaxpr(jaxpr, constants[:given], *constants[given:], *flat)
+    return [jnp.asarray(result) for result in results]
 
 
 def taken_names(fn: Callable, positional: int, offered: Mapping[str, Any]) -> tuple[str, ...]:
@@ -104,6 +142,11 @@ def wanted_names(fn: Callable, positional: int, offered: Mapping[str, Any]) -> t
     try:
         inspect.signature(fn).bind(*[None] * positional, **dict.fromkeys(names))
     except TypeError as error:
+        if "where" not in offered and "where" in inspect.signature(fn).parameters:
+            raise TypeError(
+                "The loss takes `where`, as one that sees many rows does, but it is given one row at a time. Write "
+                "Loss(fn, over='dataset') or Loss(fn, over='group')."
+            ) from None
         raise TypeError(
             f"The loss cannot be called as fn(raw, y, **named): {error}. Give constants as Loss(fn, params={{...}}) "
             "and per-row columns as dataset(..., extra={...}); in an estimator, as loss_params={...} and "

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -35,7 +35,8 @@ class Loss:
 
     Attributes:
         fn: `fn(raw, y, **named)` returns a scalar. It receives `params`, and the data set's `extra` columns that it
-            names.
+            names. It may also name `round`, the round's number; `key`, a PRNG key for this row and round; and
+            `observed`, which marks the entries of a vector target that are not missing.
         params: Numbers or arrays, passed to `fn` by name. Changing them does not recompile.
         n_outputs: K, if `raw` is a vector of K scores.
         inverse_link: From a row's raw score to its prediction: "identity", "exp", "expm1", "sigmoid", "softmax",
@@ -45,6 +46,8 @@ class Loss:
         curvature: Replaces the Hessian. It takes the arguments of `fn`, and returns the diagonal (shaped like `raw`)
             or, for one row with K outputs, a K × K matrix.
         domain: The valid targets. Others are an error that names the row.
+        learn: The names of the `params` that are fitted with the trees, from the values given. `Model.params` has
+            the results.
     """
 
     fn: Callable[..., Any]
@@ -54,6 +57,7 @@ class Loss:
     over: Literal["row", "group", "dataset"] = "row"
     curvature: Callable[..., Any] | None = None
     domain: Domain | None = None
+    learn: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -71,6 +75,7 @@ class Loss:
         if outputs is None and self.inverse_link in ("softmax", "sort"):
             raise ValueError(f"inverse_link={self.inverse_link!r} needs several outputs: set n_outputs.")
         object.__setattr__(self, "params", dict(self.params or {}))
+        object.__setattr__(self, "learn", (self.learn,) if isinstance(self.learn, str) else tuple(self.learn))
 
 
 LossLike = Loss | Callable[..., Any] | str  # a `Loss`, its `fn`, or a built-in or its name

@@ -13,19 +13,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxboost.kernels import random_numbers
 from jaxboost.losses.diagonal import Entangled, hessian_diagonal
 from jaxboost.losses.formula import Code, Formula, wanted_names
 from jaxboost.losses.loss import Loss
+from jaxboost.losses.mistakes import explained, require_indices_in_range
+from jaxboost.losses.supplied import KEY, ROUND, Draw
 
 Result = TypeVar("Result")
-ScoreFunction = Callable[[jax.Array], jax.Array]
+ScoreFunction = Callable[..., jax.Array]  # of a score, and by name of any parameters that are to change
 Columns = dict[str, jax.Array]
 
 _PROBES = 8  # of a group's Hessian, for its diagonal; exact for groups of up to so many rows
 _UNROLLED_OUTPUTS = 2
+_MOST_LEARNED = 256  # numbers; each round takes their Hessian
 _entangled: weakref.WeakKeyDictionary[Code, bool] = weakref.WeakKeyDictionary()
 
 
@@ -46,6 +50,9 @@ class Objective:
         curvatures: Likewise for `Loss.curvature`, or empty.
         domain: `Loss.domain`, for a row.
         groups: (groups, size) rows for each formula, -1 padded; None if `fn` sees single rows.
+        round: The round's number, if the loss names it.
+        draw: What keys are made from, if the loss names one. The rows' numbers are then `extra["key"]`.
+        learn: `Loss.learn`.
     """
 
     formulas: tuple[Formula, ...]
@@ -57,13 +64,26 @@ class Objective:
     extra: Columns
     groups: tuple[jax.Array, ...] | None
     n_outputs: int | None = dataclasses.field(metadata={"static": True})
+    round: jax.Array | None = None
+    draw: Draw | None = None
+    learn: tuple[str, ...] = dataclasses.field(default=(), metadata={"static": True})
 
     @classmethod
     def bind(
-        cls, loss: Loss, y: jax.Array, weight: jax.Array, extra: Columns, groups: tuple | None, *, weighted: bool
+        cls,
+        loss: Loss,
+        y: jax.Array,
+        weight: jax.Array,
+        extra: Columns,
+        groups: tuple | None,
+        *,
+        weighted: bool,
+        round: jax.Array | None = None,
+        draw: Draw | None = None,
     ) -> "Objective":
         """Trace `loss` for these padded rows, and check that it is a loss."""
         params = jax.tree.map(lambda value: _as_array(value, weight.dtype), dict(loss.params or {}))
+        params |= _first_values(loss, weight.dtype)
         groups = _groups_for(loss, groups, len(y))
         reserved = {"where", "weight"} if groups else set()
         if clash := params.keys() & extra.keys() | reserved & {*params, *extra}:
@@ -74,6 +94,10 @@ class Objective:
                 return jax.ShapeDtypeStruct(rows + column.shape[1:], column.dtype)
 
             named = params | jax.tree.map(shape_of, extra)
+            if round is not None:
+                named[ROUND] = round
+            if draw is not None:
+                named[KEY] = jax.eval_shape(Draw.key_for, draw, draw.number)
             if rows:
                 named |= {"where": jax.ShapeDtypeStruct(rows, bool), "weight": shape_of(weight)}
             outputs = () if loss.n_outputs is None else (loss.n_outputs,)
@@ -82,13 +106,17 @@ class Objective:
         of_row = arguments(())
         shapes = [of_row] if groups is None else [arguments(bucket.shape[1:]) for bucket in groups]
         _check_names(loss, wanted_names(loss.fn, 2, shapes[0].named), weighted)
-        formulas = tuple(Formula.trace(loss.fn, *shape, differentiated=True) for shape in shapes)
+        with explained(loss, *shapes[0].positional, shapes[0].named):
+            formulas = tuple(Formula.trace(loss.fn, *shape, differentiated=True) for shape in shapes)
+        require_indices_in_range(formulas[0])
         curvatures = tuple(Formula.trace(loss.curvature, *shape) for shape in shapes) if loss.curvature else ()
         _check_shapes(loss, shapes[0], formulas, curvatures)
         domain = loss.domain and Formula.trace(loss.domain.holds, of_row.positional[1:], of_row.named)
         used = {name for formula in (*formulas, *curvatures, domain) if formula for name in formula.names}
         extra = {name: column for name, column in extra.items() if name in used}
-        return cls(formulas, curvatures, domain, params, y, weight, extra, groups, loss.n_outputs)
+        return cls(
+            formulas, curvatures, domain, params, y, weight, extra, groups, loss.n_outputs, round, draw, (*loss.learn,)
+        )
 
     @property
     def outputs(self) -> int:
@@ -97,6 +125,23 @@ class Objective:
     @property
     def couples_rows(self) -> bool:
         return self.groups is not None
+
+    @property
+    def varies(self) -> bool:
+        """Whether the loss changes from round to round."""
+        return bool(self.learn) or self.round is not None or self.draw is not None
+
+    @property
+    def learned(self) -> dict[str, jax.Array]:
+        return {name: self.params[name] for name in self.learn}
+
+    def with_params(self, params: dict[str, jax.Array]) -> "Objective":
+        return dataclasses.replace(self, params=self.params | params)
+
+    def at_round(self, number: jax.Array, *, redraws: bool) -> "Objective":
+        """Unless it `redraws` them, the rows keep their keys."""
+        draw = self.draw._replace(number=number) if self.draw and redraws else self.draw
+        return dataclasses.replace(self, round=None if self.round is None else number, draw=draw)
 
     @property
     def is_entangled(self) -> bool:
@@ -116,7 +161,7 @@ class Objective:
         """(rows,) whether each target is one that the loss accepts."""
         if (domain := self.domain) is None:
             return jnp.ones(len(self.y), bool)
-        holds = jax.vmap(lambda y, extra: domain(y, named=self.params | extra).all())(self.y, self.extra)
+        holds = jax.vmap(lambda y, extra: domain(y, named=self._named(extra)).all())(self.y, self.extra)
         return holds | (self.weight == 0)
 
     def values(self, raw: jax.Array) -> jax.Array:
@@ -125,6 +170,14 @@ class Objective:
 
     def gradient(self, raw: jax.Array) -> jax.Array:
         return self._each(self.formulas, raw, jax.grad)
+
+    def learned_gradient(self, raw: jax.Array) -> jax.Array:
+        """(numbers, terms) each term's gradient in the learned parameters, as `ravel_pytree` orders their numbers."""
+
+        def in_params(formula: ScoreFunction) -> ScoreFunction:
+            return lambda score: ravel_pytree(jax.grad(lambda params: formula(score, **params))(self.learned))[0]
+
+        return self._each(self.formulas, raw, in_params, per_row=False)
 
     def defined_gradient(self, raw: jax.Array) -> jax.Array:
         """The gradient, but NaN for any row whose loss is not finite: `log` has a slope even where it has no value."""
@@ -170,6 +223,15 @@ class Objective:
     def signs(self) -> jax.Array:
         return probe_signs(self.weight, couples_rows=self.couples_rows)
 
+    def _named(self, columns: Columns) -> Columns:
+        """All that a formula may name, given the columns of its row or group. A group has its first row's key."""
+        named = self.params | columns
+        if self.round is not None:
+            named[ROUND] = self.round
+        if self.draw is not None:
+            named[KEY] = self.draw.key_for(columns[KEY].ravel()[0])
+        return named
+
     def _separable_diagonal(self, raw: jax.Array) -> jax.Array:
         return self._each(self.formulas, raw, lambda formula: functools.partial(hessian_diagonal, formula))
 
@@ -207,7 +269,7 @@ class Objective:
         """`transform(formula as a function of its score)` for every row or group, with rows along the last axis."""
 
         def apply(formula: Formula, score: jax.Array, y: jax.Array, named: Columns) -> jax.Array:
-            function = transform(lambda score: formula(score, y, named=self.params | named))
+            function = transform(lambda score, **params: formula(score, y, named=self._named(named) | params))
             if self.n_outputs is not None:
                 return function(score)
             return function(score[..., 0])[..., None] if per_row else function(score[..., 0])
@@ -229,8 +291,8 @@ class Objective:
             if per_row:
                 by_row = by_row.at[jnp.where(where, rows, len(by_row))].set(results, mode="drop")
             else:
-                terms.append(jnp.where(where.any(1), results, 0))
-        return by_row.T if per_row else jnp.concatenate(terms)
+                terms.append(jnp.where(jnp.expand_dims(where.any(1), range(results.ndim - 1)), results.T, 0))
+        return by_row.T if per_row else jnp.concatenate(terms, -1)
 
 
 def probe_signs(like: jax.Array, *, couples_rows: bool) -> jax.Array:
@@ -259,6 +321,24 @@ def _as_array(value: object, dtype: np.dtype) -> np.ndarray | jax.Array:
         raise TypeError(f"A loss's params are numbers or arrays, not {value!r}. Bind others with functools.partial.")
     is_mask_or_index = array.dtype.kind == "b" or (array.ndim > 0 and array.dtype.kind != "f")
     return array if is_mask_or_index else array.astype(dtype)
+
+
+def _first_values(loss: Loss, dtype: np.dtype) -> dict[str, np.ndarray | jax.Array]:
+    """Of the parameters that are learned: each is one array of the fit's precision."""
+    given = loss.params or {}
+    if unknown := [name for name in loss.learn if name not in given]:
+        raise ValueError(
+            f"learn names {unknown[0]!r}, which needs a value to start from: Loss(fn, params={{{unknown[0]!r}: ...}}, "
+            "learn=...)."
+        )
+    values = {
+        name: given[name] if isinstance(given[name], jax.Array) else np.asarray(given[name]) for name in loss.learn
+    }
+    if (count := sum(value.size for value in values.values())) > _MOST_LEARNED:
+        raise ValueError(
+            f"learn names {count} numbers, and the limit is {_MOST_LEARNED}. For more, use jax.grad of fit."
+        )
+    return {name: value.astype(dtype) for name, value in values.items()}
 
 
 def _check_names(loss: Loss, taken: tuple[str, ...], weighted: bool) -> None:

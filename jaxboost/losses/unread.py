@@ -7,7 +7,9 @@ from jaxboost.data.arrays import Array
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.messages import warn
 from jaxboost.losses.formula import taken_names
+from jaxboost.losses.links import named_arguments
 from jaxboost.losses.loss import Loss
+from jaxboost.losses.supplied import supplied_names
 
 
 def warn_if_unread(
@@ -25,7 +27,7 @@ def warn_if_unread(
     """
     read = read_names(loss, data.extra).union(read_elsewhere)
     unread = [name for name in data.extra if name not in read]
-    defaulted = _optional_names(loss.fn) - {*data.extra, *(loss.params or ()), "where", "weight"}
+    defaulted = _optional_names(loss.fn) - {*data.extra, *(loss.params or ()), "where", "weight", *supplied_names(loss)}
     if unread and (defaulted or len(unread) == len(data.extra)):
         hint = f"It also takes {sorted(defaulted)}. " if defaulted else ""
         warn(
@@ -40,10 +42,11 @@ def warn_if_unread(
 
 
 def read_names(loss: Loss, extra: Mapping[str, Array]) -> set[str]:
-    """The extra columns that the loss, its curvature or its domain takes."""
+    """The extra columns that the loss, its curvature, its domain or its inverse link takes."""
     if not extra:
         return set()
     names = set(taken_names(loss.fn, 2, extra))
+    names.update(named_arguments(loss.inverse_link).keys() & extra.keys())
     if loss.curvature is not None:
         names.update(taken_names(loss.curvature, 2, extra))
     if loss.domain is not None:

@@ -1,6 +1,8 @@
 """Losses of several outputs: classes, labels, targets and quantiles."""
 
+import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxboost.losses import binary, lookup, regression
 from jaxboost.losses.loss import Domain, Loss, LossLike, between
+from jaxboost.losses.supplied import OBSERVED
 
 
 def softmax(n_classes: int) -> Loss:
@@ -55,7 +58,10 @@ def multi_label(n: int) -> Loss:
 
 
 def multi_target(n: int, loss: LossLike = "squared") -> Loss:
-    """A loss of one score, summed over the columns of a (rows, n) target. Its link and domain hold for each column."""
+    """A loss of one score, summed over the columns of a (rows, n) target. Its link and domain hold for each column.
+
+    A target that is NaN adds nothing to its row's loss.
+    """
     scalar = lookup.resolve(lookup.BUILT_INS | BUILT_INS, loss, params={}, sizes={})
     if scalar.n_outputs is not None or scalar.over != "row":
         raise ValueError("multi_target needs a loss of one score for one row: no n_outputs, and over='row'.")
@@ -64,12 +70,12 @@ def multi_target(n: int, loss: LossLike = "squared") -> Loss:
         link = _wrapped(_mapped, link)
     curvature = scalar.curvature
     if curvature is not None:
-        curvature = _wrapped(_mapped, curvature)
+        curvature = _of_observed(_by_target, curvature)
     domain = scalar.domain
     if domain is not None:
         domain = Domain(_wrapped(_mapped, domain.holds), domain.description)
-    fn = _wrapped(_summed, scalar.fn)
-    return Loss(fn, scalar.params, n_outputs=n, inverse_link=link, curvature=curvature, domain=domain)
+    fn = _of_observed(_summed, scalar.fn)
+    return dataclasses.replace(scalar, fn=fn, n_outputs=n, inverse_link=link, curvature=curvature, domain=domain)
 
 
 def _wrapped(wrapper: Callable, fn: Callable) -> Callable:
@@ -81,9 +87,27 @@ def _mapped(fn: Callable, /, *columns: jax.Array, **named: Any) -> jax.Array:
     return jax.vmap(functools.partial(fn, **named))(*columns)
 
 
-def _summed(fn: Callable, /, raw: jax.Array, y: jax.Array, **named: Any) -> jax.Array:
+def _of_observed(wrapper: Callable, fn: Callable) -> Callable:
+    """As `_wrapped`, and it may also be given `observed`."""
+    wrapped = _wrapped(wrapper, fn)
+    signature = inspect.signature(fn)
+    if OBSERVED not in signature.parameters:
+        mask = inspect.Parameter(OBSERVED, inspect.Parameter.KEYWORD_ONLY, default=None)
+        parameters = sorted([*signature.parameters.values(), mask], key=lambda parameter: parameter.kind)
+        wrapped.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return wrapped
+
+
+def _by_target(fn: Callable, /, raw: jax.Array, y: jax.Array, **named: Any) -> jax.Array:
+    """`fn` of each score and its target, and 0 where that is missing."""
     _require_shape(y, raw.shape)
-    return _mapped(fn, raw, y, **named).sum(0)
+    observed = None if OBSERVED in inspect.signature(fn).parameters else named.pop(OBSERVED, None)
+    values = _mapped(fn, raw, y, **named)
+    return values if observed is None else jnp.where(observed, values, 0)
+
+
+def _summed(fn: Callable, /, raw: jax.Array, y: jax.Array, **named: Any) -> jax.Array:
+    return _by_target(fn, raw, y, **named).sum(0)
 
 
 def quantiles(levels: ArrayLike) -> Loss:

@@ -16,11 +16,13 @@ class Status(enum.IntEnum):
     OTHER_BINS = 9
     NAN_VALIDATION = 10
     NO_PROGRESS = 11
+    RUNAWAY_PARAMETER = 12
+    NAN_RULE = 13
 
 
 _CAUSES = {
     Status.BAD_DATA: "A target, weight or offset is not finite, a weight is negative, or all weights are 0.",
-    Status.BAD_SETTING: "A rate, share or penalty in the Config is out of its range.",
+    Status.BAD_SETTING: "A rate, share or penalty in the Config is out of its range, or a schedule has left it.",
     Status.BAD_TARGET: "A target is outside the domain of the loss.",
     Status.NAN_VALUE: (
         "The loss is NaN or infinite at every constant score tried. Check that the row is in its domain, or start "
@@ -46,6 +48,15 @@ _CAUSES = {
         "then normalised gradient steps of ever smaller lengths. Check that the gradient belongs to the value: a "
         "custom derivative, stop_gradient or rounding can part them, and jaxboost.derivatives shows it. To follow the "
         "gradient whatever the value does, use method='newton' or method='gradient'."
+    ),
+    Status.RUNAWAY_PARAMETER: (
+        "The loss has no minimum in the parameters that learn= names: it goes on falling as they run off. Keep the "
+        "terms that depend on them alone, such as the log(scale) of a negative log-likelihood. Built-ins such as huber "
+        "and negative_binomial have no such terms, so write the loss yourself."
+    ),
+    Status.NAN_RULE: (
+        "The Rule returned a gradient, a curvature or a leaf value that is NaN or infinite, or a negative curvature. "
+        "Guard its divisions and roots, and clip h with jnp.maximum(h, 0)."
     ),
     Status.NAN_VALIDATION: (
         "The validation loss has turned NaN, so rounds cannot be compared. The trees gave this row a score outside "

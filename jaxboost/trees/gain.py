@@ -6,6 +6,7 @@ serves whatever the units of the loss. `Penalties.in_units` carries the penaltie
 
 import functools
 import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -25,7 +26,7 @@ class Node(NamedTuple):
     bounds: jax.Array | None
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     H: jax.Array
     G: jax.Array
 
@@ -51,13 +52,12 @@ def gain(penalties: Penalties, node: Node, sign: jax.Array, left_sums: jax.Array
     """
     result = -penalties.per_leaf[0]
     conditions = []
-    left_weights = []
-    right_weights = []
+    lefts = []
+    rights = []
     for channel, w in enumerate(node_values(penalties, node)):
         l2 = penalties.l2[channel]
         l1 = penalties.l1[channel]
-        left = _side(*left_sums[channel])
-        right = _side(node.sums[channel, 0] - left_sums[channel, 0], node.sums[channel, 1] - left_sums[channel, 1])
+        left, right = sides(node, left_sums, channel)
         left_fall = _excess(w, left, l2, l1)
         right_fall = _excess(w, right, l2, l1)
         if node.bounds is not None:
@@ -70,10 +70,22 @@ def gain(penalties: Penalties, node: Node, sign: jax.Array, left_sums: jax.Array
         rounding = product(w * w, node.sums[channel, 0].astype(np.float32)) * _ROUNDING
         cost = product(l2, w * w) / 2 - product(l1, abs(w)) + rounding
         result += product(penalties.output_weight[channel], (left_fall + right_fall) - cost)
-        left_weights.append(product(left.H, 1 / penalties.min_weight[channel]))
-        right_weights.append(product(right.H, 1 / penalties.min_weight[channel]))
-    conditions += [total(weights) >= len(weights) for weights in (left_weights, right_weights)]
+        lefts.append(left)
+        rights.append(right)
+    conditions += [is_heavy_enough(penalties, lefts), is_heavy_enough(penalties, rights)]
     return where(functools.reduce(operator.and_, conditions, result > 0), result, 0)
+
+
+def sides(node: Node, left_sums: jax.Array, channel: int) -> tuple[Side, Side]:
+    """The left and the right side of a candidate, in one channel."""
+    right = _side(node.sums[channel, 0] - left_sums[channel, 0], node.sums[channel, 1] - left_sums[channel, 1])
+    return _side(*left_sums[channel]), right
+
+
+def is_heavy_enough(penalties: Penalties, by_channel: Sequence[Side]) -> jax.Array:
+    """Whether one side has the least weight of a child, on average over channels."""
+    weights = [product(side.H, 1 / penalties.min_weight[channel]) for channel, side in enumerate(by_channel)]
+    return total(weights) >= len(weights)
 
 
 def node_values(penalties: Penalties, node: Node) -> list[jax.Array]:
@@ -91,11 +103,11 @@ def can_split(penalties: Penalties, sums: jax.Array) -> jax.Array:
     return (sums[:, 0].astype(np.float32) / penalties.min_weight).mean() > _TWO_CHILDREN
 
 
-def _side(H: jax.Array, G: jax.Array) -> _Side:
-    return _Side(H.astype(np.float32), G.astype(np.float32))
+def _side(H: jax.Array, G: jax.Array) -> Side:
+    return Side(H.astype(np.float32), G.astype(np.float32))
 
 
-def _excess(w: jax.Array, side: _Side, l2: jax.Array, l1: jax.Array) -> jax.Array:
+def _excess(w: jax.Array, side: Side, l2: jax.Array, l1: jax.Array) -> jax.Array:
     """How far a leaf's objective at w lies above its minimum, less α|w|."""
     cancelled = clip(side.G, -l1, l1)  # the part of G that α cancels
     slope = product(side.H + l2, w) + (side.G - cancelled)

@@ -14,6 +14,7 @@ from jaxboost.kernels.layout import Binned, Layout
 from jaxboost.kernels.ops import BestSplits, GradientPairs, Scoring, Siblings, Splits
 from jaxboost.trees import categories, prune
 from jaxboost.trees.constraints import Constraints, allowed_features, child_bounds
+from jaxboost.trees.custom_gain import CustomGain
 from jaxboost.trees.gain import Node, can_split, gain, node_values
 from jaxboost.trees.limits import Limits
 from jaxboost.trees.penalties import Penalties
@@ -83,13 +84,14 @@ def grow(
     penalties: Penalties,
     constraints: Constraints,
     feature_weights: jax.Array,
+    custom_gain: CustomGain | None = None,
 ) -> GrownSplits:
     """Grow a tree on the rows' g and h.
 
     `penalties` are in the units of fixed point. `feature_weights` is (depth, features) float32: what each feature's
     gain is multiplied by when features are compared, and 0 for one that may not be used.
     """
-    grower = _Grower(kernels, limits, binned, penalties, constraints, feature_weights)
+    grower = _Grower(kernels, limits, binned, penalties, constraints, feature_weights, custom_gain)
     growth = grower.root(pairs)
     if kernels.backend.loops_are_cheap and kernels.axis is None:
         growth, levels = lax.scan(functools.partial(grower.level, limits.width), growth, jnp.arange(limits.depth))
@@ -117,6 +119,7 @@ class _Grower:
     penalties: Penalties
     constraints: Constraints
     feature_weights: jax.Array
+    custom_gain: CustomGain | None
 
     def root(self, pairs: GradientPairs) -> _Growth:
         backend = self.kernels.backend
@@ -169,9 +172,10 @@ class _Grower:
         if self.constraints.sets is not None:
             is_allowed = allowed_features(self.constraints.sets, nodes.open_sets, nodes.last_feature)  # type: ignore[arg-type]
             weights = jnp.where(is_allowed, weights, 0)
-        return scoring(
+        usual = scoring(
             self.binned.layout, self.penalties, Node(nodes.sums, nodes.bounds), self.constraints.signs, weights
         )
+        return usual if self.custom_gain is None else self.custom_gain.in_place_of(usual)
 
     def _take(self, growth: _Growth, best: BestSplits, first_slot: jax.Array) -> tuple[_Growth, _Level]:
         """Take the splits that gain, and make their sides the next level's nodes."""

@@ -12,11 +12,11 @@ from jaxboost.boosting.line_search import Lines, line_search
 from jaxboost.boosting.placement import placed
 from jaxboost.boosting.prepare import prepare
 from jaxboost.boosting.round import begin_round
-from jaxboost.boosting.rule import LeafSums, TreeSums
 from jaxboost.boosting.rules.gradient import Gradient
 from jaxboost.boosting.rules.newton import Newton
 from jaxboost.boosting.rules.secant import Secant
 from jaxboost.boosting.rules.trust_region import TrustRegion
+from jaxboost.boosting.staged_rule import LeafSums, TreeSums
 from jaxboost.boosting.survey import gradient_sums
 from tests.common import absolute, squared, table
 

@@ -11,10 +11,10 @@ from jax import lax
 
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.leaves import Leaves
-from jaxboost.boosting.rule import Gradients, LeafValues, Outcome, Round, Rule, TreeSums
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import zeros
 from jaxboost.boosting.settings import GivenPenalties
+from jaxboost.boosting.staged_rule import Gradients, LeafValues, Outcome, Round, StagedRule, TreeSums
 from jaxboost.boosting.survey import Survey
 from jaxboost.kernels.dispatch import GradientSums
 from jaxboost.trees.penalties import Penalties
@@ -40,7 +40,7 @@ class Auto:
         active: The position of the rule in use, if the host knows it. Otherwise a program holds them all.
     """
 
-    rules: tuple[Rule, ...]
+    rules: tuple[StagedRule, ...]
     is_named: bool = False
     active: int | None = None
     name = "auto"
@@ -50,7 +50,7 @@ class Auto:
         return self.is_named and self.rules[0].name == "newton"
 
     @property
-    def in_use(self) -> Rule:
+    def in_use(self) -> StagedRule:
         """Once it is `narrowed`."""
         return self.rules[self.active or 0]
 

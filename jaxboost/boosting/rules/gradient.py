@@ -13,10 +13,10 @@ from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.leaf_search import Solution
 from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.probes import Probe
-from jaxboost.boosting.rule import Gradients, LeafSums, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.rules.newton import NoState
 from jaxboost.boosting.run.stage import stage
 from jaxboost.boosting.settings import GivenPenalties
+from jaxboost.boosting.staged_rule import Gradients, LeafSums, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.survey import Survey
 from jaxboost.kernels.dispatch import GradientSums
 from jaxboost.trees.penalties import Penalties

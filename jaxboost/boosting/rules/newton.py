@@ -11,10 +11,10 @@ from jaxboost.boosting import defaults
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.leaves import Leaves
 from jaxboost.boosting.newton_step import NewtonSystem, diagonal_step, is_diagonal, newton_step
-from jaxboost.boosting.rule import Gradients, LeafSums, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.run.stage import stage
 from jaxboost.boosting.sampling import in_sample
 from jaxboost.boosting.settings import GivenPenalties
+from jaxboost.boosting.staged_rule import Gradients, LeafSums, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.survey import Survey, gradient_sums, uncurved_share
 from jaxboost.kernels.dispatch import GradientSums
 from jaxboost.trees.penalties import Penalties

@@ -15,11 +15,11 @@ from jaxboost.boosting import defaults, leaf_search, window
 from jaxboost.boosting.arithmetic import finite, ratio, scaled
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.leaves import Leaves
-from jaxboost.boosting.rule import Gradients, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.rules.newton import noise_after
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import loss_stage, packing_stage, stage, whole, zeros
 from jaxboost.boosting.settings import AUTOMATIC, GivenPenalties
+from jaxboost.boosting.staged_rule import Gradients, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.survey import Survey, gradient_sums
 from jaxboost.boosting.window import Window
 from jaxboost.kernels.dispatch import GradientSums, Kernels

@@ -19,12 +19,12 @@ from jaxboost.boosting import defaults
 from jaxboost.boosting.arithmetic import finite, ratio
 from jaxboost.boosting.defaults import Noise
 from jaxboost.boosting.leaves import Leaves, Point
-from jaxboost.boosting.rule import Gradients, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.rules.gradient import least_squares
 from jaxboost.boosting.rules.newton import noise_after
 from jaxboost.boosting.run import flow
 from jaxboost.boosting.run.stage import stage, zeros
 from jaxboost.boosting.settings import GivenPenalties
+from jaxboost.boosting.staged_rule import Gradients, LeafValues, Outcome, Round, TreeSums
 from jaxboost.boosting.survey import Survey, gradient_sums
 from jaxboost.kernels.dispatch import GradientSums, Kernels
 from jaxboost.trees.gain import leaf_value

@@ -23,6 +23,7 @@ from jaxboost.boosting.run.buffers import BufferPool
 from jaxboost.boosting.run.packing import Part
 from jaxboost.boosting.run.programs import Program, Signature, Target
 from jaxboost.kernels.ops import Backend
+from jaxboost.losses.formula import holds_code
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -70,7 +71,7 @@ def tracing() -> contextlib.AbstractContextManager:
 
 
 def stage(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A stage that holds no function of the user's, and is therefore kept on disk."""
+    """A stage that is kept on disk, unless it is called with a function of the user's."""
     return _Stage(function).call
 
 
@@ -146,7 +147,7 @@ class _Stage:
             return programs.Traced(results, marks.scratch, marks.whole if self.packs else None)
 
         name = self.function.__module__, self.function.__qualname__
-        key = None if self.holds_loss else repr((name, structure, signature, static))
+        key = None if self.holds_loss or holds_code(structure) else repr((name, structure, signature, static))
         return programs.build(run, signature, target, key)
 
 

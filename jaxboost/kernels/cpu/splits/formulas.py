@@ -82,7 +82,12 @@ class Vector:
     __gt__ = _operator("fcmp_ordered", "icmp_signed", ">")
     __lt__ = _operator("fcmp_ordered", "icmp_signed", "<")
     __ge__ = _operator("fcmp_ordered", "icmp_signed", ">=")
+    __le__ = _operator("fcmp_ordered", "icmp_signed", "<=")
     __and__ = _operator("", "and_")
+    __or__ = _operator("", "or_")
+    __lshift__ = _operator("", "shl")
+    __rshift__ = _operator("", "ashr")
+    equals = _operator("fcmp_ordered", "icmp_signed", "==")
 
     def emit(self, instruction: str, *settings: str, operands: Sequence["Vector | float"]) -> "Vector":
         """Plain numbers among the operands take this one's type."""
@@ -98,8 +103,38 @@ class Vector:
         return self.where(self < 0, -self, self)
 
     def astype(self, _: type[np.float32]) -> "Vector":
-        builder = self.builders.in_loop if self.varies else self.builders.before_loop
-        return dataclasses.replace(self, value=builder.sitofp(self.value, _FLOATS))
+        return self._converted("sitofp", _FLOATS)
+
+    def __invert__(self) -> "Vector":
+        return self.emit("not_", operands=[self])
+
+    def truncated(self) -> "Vector":
+        """As int32, which it must fit."""
+        return self._converted("fptosi", _INTS)
+
+    def bitcast(self) -> "Vector":
+        """The bits of a float32 as an int32, or the other way."""
+        return self._converted("bitcast", _INTS if self.value.type == _FLOATS else _FLOATS)
+
+    def sqrt(self) -> "Vector":
+        kind = ir.FunctionType(_FLOATS, [_FLOATS])
+        root = self._builder.module.declare_intrinsic(f"llvm.sqrt.v{LANES}f32", (), kind)
+        return dataclasses.replace(self, value=self._builder.call(root, [self.value]))
+
+    def full(self, number: float) -> "Vector":
+        """A float32 constant for the same formula."""
+        return Vector(_FLOATS([float(np.float32(number))] * LANES), False, self.builders)
+
+    def choose(self, chosen: "Vector | float", other: "Vector | float") -> "Vector":
+        """`where` this condition holds."""
+        return self.where(self, chosen, other)
+
+    @property
+    def _builder(self) -> ir.IRBuilder:
+        return self.builders.in_loop if self.varies else self.builders.before_loop
+
+    def _converted(self, instruction: str, kind: ir.VectorType) -> "Vector":
+        return dataclasses.replace(self, value=getattr(self._builder, instruction)(self.value, kind))
 
     def __array_namespace__(self) -> type["Vector"]:
         return Vector
