@@ -2,6 +2,7 @@
 
 import dataclasses
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from jaxboost.boosting.inspect import working_derivatives
 from jaxboost.config import Feature
-from jaxboost.data import records
+from jaxboost.data.arrays import ColumnLike, TableLike
 from jaxboost.data.schema import Column, labels, position
 from jaxboost.explain import summaries
+from jaxboost.explain.dependence import dependence
 from jaxboost.kernels.layout import Array
 from jaxboost.losses import Loss, as_loss, derivatives
 from jaxboost.losses.loss import LossLike
@@ -24,15 +26,12 @@ from jaxboost.model.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.lines import Line2D
+    from matplotlib.axis import Axis
 
 __all__ = ["importances", "learning_curves", "loss", "partial_dependence", "tree"]
 
 _VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' names are text, never markup
 _BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}  # a legend that hides no curve
-_BACKGROUND_ROWS = 500
-_GRID_POINTS = 64
-_MOST_CATEGORIES = 20
 _MOST_OUTPUTS = 10  # matplotlib's default cycle has so many colours
 _NANOSECONDS_PER_SECOND = 1e9
 _LOSS_POINTS = 256
@@ -49,18 +48,22 @@ _SPLIT_COLOR = "#deebf7"
 _HIDDEN_COLOR = "#eeeeee"
 
 
-def learning_curves(model: Model, *, ax: "Axes | None" = None) -> "Axes":
-    """The training and validation loss after each round, and the round that early stopping kept."""
+def learning_curves(model: Model, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """The training and validation loss, or a recorded metric, after each round; and the round that was kept."""
     model = as_model(model)
     model.check()
     if not model.history:
         raise ValueError("This model has no history, since it was not made by fit.")
+    curves = {name: values for name, values in model.history.items() if name.partition("_")[2] == (metric or "")}
+    if not curves:
+        raise ValueError(f"The model's history has no metric {metric!r}. It has {list(model.history)}.")
     ax = _axes(ax)
-    for name, losses in model.history.items():
-        ax.plot(np.asarray(losses), label=name)
-    if model.n_rounds < len(model.history["train"]) - 1:
+    for name, values in curves.items():
+        ax.plot(np.asarray(values), label=name.partition("_")[0])
+    if model.n_rounds < max(map(len, curves.values())) - 1:
         ax.axvline(model.n_rounds, color="gray", linestyle=":", label=f"kept: round {model.n_rounds}")
-    ax.set(xlabel="round", ylabel="mean loss")
+    ax.set_xlabel("round")
+    ax.set_ylabel(_short(metric or "mean loss"), **_VERBATIM)
     ax.locator_params(axis="x", integer=True)
     ax.legend()
     return ax
@@ -160,75 +163,71 @@ def _leaf_text(nodes: Nodes, node: int) -> str:
 
 
 def partial_dependence(
-    model: Model, X: Any, feature: Feature, *, raw: bool = False, ax: "Axes | None" = None
+    model: Model,
+    X: TableLike,
+    feature: Feature | Sequence[Feature],
+    *,
+    weight: ColumnLike = None,
+    raw: bool = False,
+    output: int | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
-    """The mean prediction, or raw score, as one feature is set to each of its values in turn.
+    """The mean prediction over at most 500 rows of X, as a feature is set to each of its values in turn.
 
-    The mean is over at most 500 rows of X. A number takes the quantiles of all rows, and a category its 20 most
-    common values. Each of the first 10 outputs has a curve.
+    A number takes its quantiles, without outliers that would stretch the axis. A category takes its 20 most common
+    values.
+
+    Args:
+        model: A fitted model.
+        X: Rows, as for `Model.predict`.
+        feature: A name or a position, for curves; or a pair of them, for a map of colours.
+        weight: (rows,) how much each row counts, in the mean and in the choice of values.
+        raw: Show the raw score instead.
+        output: The output to show. By default each of the first 10 has a curve, and a map shows the first.
+        ax: Where to draw.
     """
     model = unordered(as_model(model))
-    index = position([column.name for column in model.columns], feature, "feature")
-    column = model.columns[index]
-    name = labels(model.columns)[index]
-    table = records.read(X, model.columns)
-    chosen = np.sort(np.random.default_rng(0).choice(table.n_rows, min(table.n_rows, _BACKGROUND_ROWS), replace=False))
-    rows = table.take(chosen, np.arange(len(model.columns))).T.astype(np.float64, order="C")
-    grid = _grid(table.take(None, np.array([index]))[0].astype(np.float64), column)
-    if not len(grid):
-        raise ValueError(f"Column {name!r} has no known, finite value in X. Pass rows that do.")
-    means = _mean_predictions(model, rows, index, grid, raw)
+    given = feature if isinstance(feature, tuple | list) else [feature]
+    features = [position([column.name for column in model.columns], each, "feature") for each in given]
+    if not 1 <= len(set(features)) == len(features) <= 2:
+        raise ValueError(f"feature must be one feature or two different ones, but is {feature!r}.")
+    grids, means = dependence(model, X, features, weight, raw=raw)
+    if output is not None and not 0 <= output < means.shape[-1]:
+        raise ValueError(f"output must be from 0 to {means.shape[-1] - 1}, but is {output}.")
+
     ax = _axes(ax)
-    lines = _draw_dependence(ax, column, grid, means)
-    unit = " (seconds)" if column.kind == "duration" else ""
-    ax.set_xlabel(_short(name, most=60) + unit, **_VERBATIM)
-    ax.set_ylabel("mean raw score" if raw else "mean prediction")
+    names = labels(model.columns)
+    places = [
+        _set_up_axis(axis, names[index], model.columns[index], grid)
+        for axis, index, grid in zip((ax.xaxis, ax.yaxis), features, grids, strict=False)
+    ]
+    title = "mean raw score" if raw else "mean prediction"
+    if len(features) == 2:
+        colours = ax.pcolormesh(*places, means[..., output or 0].T, shading="nearest")
+        ax.figure.colorbar(colours, ax=ax, label=title)
+        return ax
+    curves = means[:, :_MOST_OUTPUTS] if output is None else means[:, output]
+    lines = ax.plot(places[0], curves, "o" if model.columns[features[0]].kind == "category" else ".-")
+    ax.set_ylabel(title)
     if len(lines) > 1:
-        ax.legend(lines, [f"output {output}" for output in range(len(lines))], **_BESIDE)
+        ax.legend(lines, [f"output {index}" for index in range(len(lines))], **_BESIDE)
     return ax
 
 
-def _draw_dependence(ax: "Axes", column: Column, grid: np.ndarray, means: np.ndarray) -> "list[Line2D]":
-    """A curve for each output, against the grid in the column's own terms."""
+def _set_up_axis(axis: "Axis", name: str, column: Column, grid: np.ndarray) -> np.ndarray:
+    """Label an axis in the column's own terms, and return where on it the values that trees see lie."""
+    is_horizontal = axis is axis.axes.xaxis
+    unit = " (seconds)" if column.kind == "duration" else ""
+    axis.set_label_text(_short(name, most=60) + unit, **_VERBATIM)
     if column.kind == "category":
-        lines = ax.plot(means, "o")
         ticks = [_short(str(column.categories[int(code)])) for code in grid]
-        ax.set_xticks(range(len(grid)), ticks, rotation=45, ha="right", rotation_mode="anchor", **_VERBATIM)
-        return lines
+        rotation = 45 if is_horizontal else 0
+        axis.set_ticks(range(len(grid)), ticks, rotation=rotation, ha="right", rotation_mode="anchor", **_VERBATIM)
+        return np.arange(len(grid))
     if column.kind == "datetime":
-        lines = ax.plot((grid.astype(np.int64) + column.origin).astype("datetime64[ns]"), means, marker=".")
-        ax.tick_params("x", labelrotation=90)
-        return lines
-    values = grid + float(column.origin)
-    if column.kind == "duration":
-        values /= _NANOSECONDS_PER_SECOND
-    return ax.plot(values, means, marker=".")
-
-
-def _grid(values: np.ndarray, column: Column) -> np.ndarray:
-    """The ascending values to set a feature to: its most common categories, its values, or quantiles of those."""
-    values = values[np.isfinite(values)]
-    distinct, counts = np.unique(values, return_counts=True)
-    if column.kind == "category":
-        return np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]])
-    if len(distinct) <= _GRID_POINTS:
-        return distinct
-    return np.unique(np.quantile(values, np.linspace(0, 1, _GRID_POINTS), method="nearest"))
-
-
-def _mean_predictions(model: Model, rows: np.ndarray, feature: int, grid: np.ndarray, raw: bool) -> np.ndarray:
-    """(grid, outputs). The rows are already as trees see them, so the model is given columns that change nothing."""
-    plain = tuple(
-        Column(None, "category", tuple(range(len(column.categories)))) if column.kind == "category" else Column()
-        for column in model.columns
-    )
-    model = dataclasses.replace(model, trees=dataclasses.replace(model.trees, columns=plain))
-    predict = model.predict_raw if raw else model.predict
-    means = []
-    for value in grid:
-        rows[:, feature] = value
-        means.append(np.ravel(predict(rows).mean(0))[:_MOST_OUTPUTS])
-    return np.array(means)
+        axis.set_tick_params(labelrotation=90 if is_horizontal else 0)
+        return (grid.astype(np.int64) + column.origin).astype("datetime64[ns]")
+    return (grid + float(column.origin)) / (_NANOSECONDS_PER_SECOND if column.kind == "duration" else 1)
 
 
 def loss(

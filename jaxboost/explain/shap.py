@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from jaxboost.data import records
+from jaxboost.data.arrays import TableLike
 from jaxboost.data.table import Table
 from jaxboost.model.model import Model, as_model
 from jaxboost.model.nodes import Nodes
@@ -17,7 +17,7 @@ _CELLS_PER_READ = 2**22  # of the table that one thread holds at once: 32 MB of 
 _MOST_BLOCKS_PER_READ = 16
 
 
-def shap_values(model: Model, X: Any, *, n_rounds: int | None = None, n_jobs: int | None = None) -> np.ndarray:
+def shap_values(model: Model, X: TableLike, *, n_rounds: int | None = None, n_jobs: int | None = None) -> np.ndarray:
     """Exact path-dependent TreeSHAP values, which add up to `model.predict_raw(X)` along the last axis.
 
     A feature that is left out is averaged over the branches of its splits, in proportion to their cover. A split that
@@ -32,14 +32,32 @@ def shap_values(model: Model, X: Any, *, n_rounds: int | None = None, n_jobs: in
     Returns:
         (rows, features + 1) float64 with the base value last, or (rows, outputs, features + 1).
     """
+    return _explain(as_model(model), X, n_rounds, n_jobs, feature_axes=1)
+
+
+def shap_interactions(
+    model: Model, X: TableLike, *, n_rounds: int | None = None, n_jobs: int | None = None
+) -> np.ndarray:
+    """Exact SHAP interaction values, laid out as XGBoost's `pred_interactions`. The arguments are as in `shap_values`.
+
+    Entries [i, j] and [j, i] each hold half of what two features do together, and [i, i] holds what is left to feature
+    i alone. Summing over the last axis gives `shap_values`.
+
+    Returns:
+        (rows, features + 1, features + 1) float64 with the base value in the last corner, or (rows, outputs, ...).
+    """
+    return _explain(as_model(model), X, n_rounds, n_jobs, feature_axes=2)
+
+
+def _explain(model: Model, X: TableLike, n_rounds: int | None, n_jobs: int | None, feature_axes: int) -> np.ndarray:
     from jaxboost.kernels.cpu.runtime.threads import in_parallel
 
-    model = as_model(model)
     nodes = model.nodes(n_rounds)
     table = records.read(X, model.columns)
     share = _cover_shares(nodes)
-    out = np.zeros((table.n_rows, nodes.n_outputs, len(model.columns) + 1))
-    out[..., -1] = _expected_value(nodes, share) + model.intercept
+    out = np.zeros((table.n_rows, nodes.n_outputs, *[len(model.columns) + 1] * feature_axes))
+    base = out[..., -1] if feature_axes == 1 else out[..., -1, -1]
+    base[:] = _expected_value(nodes, share) + model.intercept
     explain = _explainer(nodes, share, table, out)
     for first in range(0, table.n_rows, _ROWS_PER_CALL):
         size = min(_ROWS_PER_CALL, table.n_rows - first)
@@ -79,22 +97,30 @@ def _explainer(nodes: Nodes, share: np.ndarray, table: Table, out: np.ndarray) -
     forests = [Forest(*tests, nodes.children, share, value) for value in np.ascontiguousarray(nodes.values.T)]
     width = len(forests)
     roots = [nodes.roots[nodes.output == output // width] for output in range(nodes.n_outputs)]
-    points, weights = quadrature(min(len(used), nodes.depth.max(initial=0)))
+    rule = quadrature(min(len(used), nodes.depth.max(initial=0)))
     rows_per_read = max(1, min(_MOST_BLOCKS_PER_READ * BLOCK, _CELLS_PER_READ // out.shape[-1]))
+    paired = len(used) if out.ndim == 4 else 0
+    rows_per_block = max(1, min(BLOCK, _CELLS_PER_READ // max(1, paired**2)))
 
     def explain_block(rows: np.ndarray, into: np.ndarray) -> None:
         x = np.array(rows.T, np.float64, order="C")
         for output in range(nodes.n_outputs):
             contributions = np.zeros_like(x)
-            add_contributions(x, forests[output % width], roots[output], points, weights, contributions)
-            into[:, output, used] = contributions.T
+            pairs = np.zeros((paired, paired, len(rows)))
+            add_contributions(x, forests[output % width], roots[output], rule, contributions, pairs)
+            if out.ndim == 3:
+                into[:, output, used] = contributions.T
+            else:
+                pairs = pairs + pairs.swapaxes(0, 1)
+                pairs[np.diag_indices(paired)] = contributions - pairs.sum(1)
+                into[:, output, used[:, None], used] = pairs.T
 
     def explain(first: int, start: int, stop: int) -> None:
         for read_at in range(first + start, first + stop, rows_per_read):
             rows = table.block(read_at, min(read_at + rows_per_read, first + stop))[:, used]
             into = out[read_at : read_at + len(rows)]
-            for at in range(0, len(rows), BLOCK):
-                block = slice(at, at + BLOCK)
+            for at in range(0, len(rows), rows_per_block):
+                block = slice(at, at + rows_per_block)
                 explain_block(rows[block], into[block])
 
     return explain

@@ -71,7 +71,7 @@ def _threshold(column: Column, threshold: float, rounded: bool) -> str:
     if column.kind == "ordered" and threshold >= 0:
         return repr(column.order[min(math.floor(threshold), len(column.order) - 1)])
     if column.kind in ("datetime", "duration"):
-        return _time(column.kind, column.origin + math.floor(threshold))
+        return time_text(column.kind, column.origin + math.floor(threshold))
     if column.origin:
         total = decimal.Context(prec=_DECIMAL_DIGITS).add(decimal.Decimal(threshold), column.origin)
         return format(total, "f")
@@ -80,7 +80,7 @@ def _threshold(column: Column, threshold: float, rounded: bool) -> str:
     return repr(threshold).removesuffix(".0")
 
 
-def _time(kind: str, nanoseconds: int) -> str:
+def time_text(kind: str, nanoseconds: int) -> str:
     """A "datetime" or a "duration" to the nanosecond, or the bare count if Python's types cannot hold it."""
     count = nanoseconds if kind == "datetime" else abs(nanoseconds)
     seconds, fraction = divmod(count, _NANOSECONDS_PER_SECOND)

@@ -37,10 +37,12 @@ def texts(ax):
 def test_learning_curves_mark_the_kept_round(model, ax):
     with pytest.raises(ValueError, match="no history"):
         plot.learning_curves(model, ax=ax)
-    history = {"train": np.array([4.0, 3, 2, 1]), "valid": np.array([4.0, 3, 2, 5])}
+    history = {"train": np.array([4.0, 3, 2, 1]), "valid": np.array([4.0, 3, 2, 5]), "valid_my_auc": np.ones(4)}
     assert plot.learning_curves(dataclasses.replace(model, history=history), ax=ax) is ax
     assert [line.get_label() for line in ax.lines] == ["train", "valid", "kept: round 2"]
     assert ax.lines[1].get_ydata().tolist() == [4, 3, 2, 5]
+    plot.learning_curves(dataclasses.replace(model, history=history), "my_auc", ax=ax)
+    assert ax.lines[3].get_ydata().tolist() == [1, 1, 1, 1]
 
 
 def test_importances_put_the_largest_on_top(model, ax):
@@ -87,6 +89,29 @@ def test_partial_dependence_averages_over_the_rows(model, ax):
     assert texts(ax)[:2] == [LABEL, "dog"]
     with pytest.raises(ValueError, match="no known, finite value"):
         plot.partial_dependence(model, X[3:], "pet", ax=ax)
+
+
+@pytest.mark.parametrize("copies", [1, 1000])
+def test_partial_dependence_weighs_the_rows(model, ax, copies):
+    X = {"pet": [LABEL, "dog", "dog"] * copies, NAME: [1, 2, 3] * copies}
+    plot.partial_dependence(model, X, NAME, weight=[3, 1, 0] * copies, ax=ax)
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[1, 0.25], [2, 3.25]], atol=0.2 if copies > 1 else 0)
+
+
+def test_partial_dependence_on_two_features(model, ax):
+    X = {"pet": [LABEL, "dog", "dog"], NAME: [1, 2, 2]}
+    plot.partial_dependence(model, X, (NAME, "pet"), ax=ax)
+    np.testing.assert_allclose(ax.collections[0].get_array(), [[0, 2], [1, 7]], atol=1e-12)
+    assert {NAME, LABEL, "dog"} <= set(texts(ax))
+    with pytest.raises(ValueError, match="two different ones"):
+        plot.partial_dependence(model, X, ["pet", "pet"], ax=ax)
+
+
+@pytest.mark.parametrize("rows", [10, 1000])
+@pytest.mark.parametrize("outlier", [-999, 1e12])
+def test_one_outlier_does_not_stretch_the_axis(model, ax, rows, outlier):
+    X = {"pet": ["dog"] * (rows + 1), NAME: [*np.linspace(0, 3, rows), outlier]}
+    assert plot.partial_dependence(model, X, NAME, ax=ax).lines[0].get_xdata()[[0, -1]].tolist() == [0, 3]
 
 
 def test_partial_dependence_on_dates_with_several_outputs(ax):

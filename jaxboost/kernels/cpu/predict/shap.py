@@ -9,6 +9,9 @@ The integrand is a polynomial, which Gauss-Legendre points integrate exactly. On
 the product grows on the way down, and its sum over the leaves below an edge is credited on the way up. An edge that
 meets a feature again replaces the factor and the credit of the earlier edge.
 
+The interaction of features i and j is half the same integral with both their credits, (o − z) / f, as factors. A
+feature's credit is the sum of its changes along the path, so each edge is paired with every edge above it.
+
 Every row visits every node, so the innermost loops run over rows, without branches, and compile to SIMD.
 """
 
@@ -57,6 +60,7 @@ class _Buffers(NamedTuple):
     weights: np.ndarray
     depths: int
     out: np.ndarray
+    pairs: np.ndarray
 
 
 class _Path(NamedTuple):
@@ -70,6 +74,7 @@ class _Path(NamedTuple):
         left: (depths, rows) 1 where the node sends the row left.
         product: (depths, points, rows) Π f_j so far.
         below: (depths, points, rows) Σ v·Π f_j over the finished leaves below.
+        change: (depths, points, rows) what the edge adds to its feature's credit. Only interactions use it.
     """
 
     node: Array
@@ -79,6 +84,7 @@ class _Path(NamedTuple):
     left: Array
     product: Array
     below: Array
+    change: Array
 
 
 def quadrature(features_on_a_path: int) -> tuple[np.ndarray, np.ndarray]:
@@ -88,11 +94,20 @@ def quadrature(features_on_a_path: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def add_contributions(
-    x: np.ndarray, forest: Forest, roots: np.ndarray, points: np.ndarray, weights: np.ndarray, out: np.ndarray
+    x: np.ndarray,
+    forest: Forest,
+    roots: np.ndarray,
+    rule: tuple[np.ndarray, np.ndarray],
+    out: np.ndarray,
+    pairs: np.ndarray,
 ) -> None:
-    """Add the SHAP values of the trees at `roots` for one block: x and out are (features, rows)."""
+    """Add the SHAP values of the trees at `roots` for one block, by a `quadrature` rule.
+
+    x and out are (features, rows). `pairs` is empty, or (features, features, rows): then `pairs[i, j] + pairs[j, i]`
+    gains the interaction of two different features.
+    """
     forest = Forest(*map(np.ascontiguousarray, forest))
-    _walk_trees(_Buffers(x, forest, roots, points, weights, MAX_DEPTH + 1, out))
+    _walk_trees(_Buffers(x, forest, roots, *rule, MAX_DEPTH + 1, out, pairs))
 
 
 @HostKernel
@@ -114,7 +129,11 @@ def _walk_trees(buffers: _Buffers, task: Task) -> None:
                 depth += 1
                 next_side[depth] = 0
                 _descend(buffers, path, depth, side)
+                if len(buffers.pairs) > 0:
+                    _note_change(buffers, path, depth)
             elif depth > 0:
+                if len(buffers.pairs) > 0:
+                    _credit_pairs(buffers, path, depth)
                 _ascend(buffers, path, depth, next_side[depth - 1] == 1)
                 depth -= 1
             else:
@@ -131,6 +150,7 @@ def _new_path(task: Task, depths: int, points: int, rows: int) -> _Path:
         left=empty(task, (depths, rows), np.float64),
         product=empty(task, (depths, points, rows), np.float64),
         below=empty(task, (depths, points, rows), np.float64),
+        change=empty(task, (depths, points, rows), np.float64),
     )
     path.z[0] = 1.0
     for row in range(rows):
@@ -199,17 +219,13 @@ def _ascend(buffers: _Buffers, path: _Path, depth: int, is_first_child: bool) ->
     node = path.node[depth]
     is_leaf = forest.feature[node] < 0
     value = forest.value[node] if is_leaf else 1.0
-    z = path.z[depth]
     o = path.o[depth]
-    z_earlier = path.z[path.earlier[depth]]
     o_earlier = path.o[path.earlier[depth]]
     out = buffers.out[forest.feature[path.node[depth - 1]]]
     for point in range(len(buffers.points)):
         t = buffers.points[point]
-        weight = buffers.weights[point]
-        credited = (1 - z_earlier) / (z_earlier * (1 - t) + t)
-        if_passes = weight * ((1 - z) / (z * (1 - t) + t) - credited)
-        if_fails = weight * (-1 / (1 - t) - credited)
+        if_passes = buffers.weights[point] * _change_if_passes(path, depth, t)
+        if_fails = buffers.weights[point] * _change_if_fails(path, depth, t)
         sums = path.product[depth, point] if is_leaf else path.below[depth, point]
         parent_sums = path.below[depth - 1, point]
         for row in range(len(o)):
@@ -217,3 +233,55 @@ def _ascend(buffers: _Buffers, path: _Path, depth: int, is_first_child: bool) ->
             credit = if_fails * o_earlier[row]
             out[row] += total * (if_passes if o[row] else credit)
             parent_sums[row] = total if is_first_child else total + parent_sums[row]
+
+
+@compiled
+def _credit_if_passes(z: float, t: float) -> float:
+    return (1 - z) / (z * (1 - t) + t)
+
+
+@compiled
+def _change_if_passes(path: _Path, depth: int, t: float) -> float:
+    return _credit_if_passes(path.z[depth], t) - _credit_if_passes(path.z[path.earlier[depth]], t)
+
+
+@compiled
+def _change_if_fails(path: _Path, depth: int, t: float) -> float:
+    """For a row that passed the earlier edge. The credit of one that failed there does not change."""
+    return -1 / (1 - t) - _credit_if_passes(path.z[path.earlier[depth]], t)
+
+
+@compiled
+def _note_change(buffers: _Buffers, path: _Path, depth: int) -> None:
+    o = path.o[depth]
+    o_earlier = path.o[path.earlier[depth]]
+    for point in range(len(buffers.points)):
+        if_passes = _change_if_passes(path, depth, buffers.points[point])
+        if_fails = _change_if_fails(path, depth, buffers.points[point])
+        change = path.change[depth, point]
+        for row in range(len(o)):
+            failed = if_fails * o_earlier[row]
+            change[row] = if_passes if o[row] else failed
+
+
+@compiled
+def _credit_pairs(buffers: _Buffers, path: _Path, depth: int) -> None:
+    """Credit the edge into a finished node together with each edge above it on another feature."""
+    forest = buffers.forest
+    node = path.node[depth]
+    is_leaf = forest.feature[node] < 0
+    value = forest.value[node] if is_leaf else 1.0
+    feature = forest.feature[path.node[depth - 1]]
+    for point in range(len(buffers.points)):
+        scale = value * buffers.weights[point] / 2
+        sums = path.product[depth, point] if is_leaf else path.below[depth, point]
+        own = path.change[depth, point]  # no later edge reads it, so it takes the other factors in place
+        for row in range(len(own)):
+            own[row] *= scale * sums[row]
+        for above in range(1, depth):
+            other = forest.feature[path.node[above - 1]]
+            if other != feature:
+                out = buffers.pairs[other, feature]
+                change = path.change[above, point]
+                for row in range(len(own)):
+                    out[row] += own[row] * change[row]
