@@ -76,7 +76,10 @@ def test_one_enormous_weight_leaves_the_other_rows_fitted(settings):
 @pytest.mark.parametrize("shape", [(config.MAX_ROWS + 1, 1), (1, config.MAX_FEATURES + 1), (2**20, 2**17)])
 def test_a_table_past_a_limit_is_refused_before_it_is_copied(shape):
     y = np.broadcast_to(0.0, shape[:1])
-    for X in np.broadcast_to(np.float32(0), shape), scipy.sparse.coo_array(shape):
+    tables = [np.broadcast_to(np.float32(0), shape)]
+    if min(shape) == 1:  # the cells of a sparse matrix have no limit
+        tables.append(scipy.sparse.coo_array(shape))
+    for X in tables:
         tracemalloc.start()
         try:
             with pytest.raises(ValueError, match="must have from 1 to"):

@@ -1,7 +1,7 @@
 """Binning a table in two steps, so that several hosts can code their own rows: find edges, then code with them."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +9,12 @@ import numpy as np
 from jax import lax
 
 from jaxboost.config import MAX_BINS
-from jaxboost.data import pooled
+from jaxboost.data import float32, pooled, sparse_edges, storage
 from jaxboost.data.edges import choose, edges_of, quantiles, sample, sample_size, tally
 from jaxboost.data.float32 import snap
-from jaxboost.data.hosts import ALONE, Hosts
+from jaxboost.data.hosts import Hosts
 from jaxboost.data.schema import Schema, labels
-from jaxboost.data.table import Table
+from jaxboost.data.table import Stream, Table
 from jaxboost.data.words import floor_words, from_words, to_words
 from jaxboost.kernels.cpu.runtime.threads import in_parallel
 from jaxboost.kernels.layout import Binned, Layout, padded
@@ -25,7 +25,7 @@ _CHUNK_CELLS = 2**22  # values that a thread sorts at a time, or one column
 _THREAD_CELLS = 2**17  # values that are worth a thread
 
 
-def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: int | None, hosts: Hosts) -> Any:
+def find_edges(table: Stream | jax.Array, columns: Schema, live: Any, max_bins: int | None, hosts: Hosts) -> Any:
     """(features, bins, 2) words: each feature's ascending edges, filled up with +inf.
 
     Quantiles come from a sample. A column that shows no more than `max_bins` values there is read in full, so that
@@ -38,7 +38,7 @@ def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: i
         max_bins: The most bins of a feature. None gives each distinct value one.
         hosts: The processes whose rows, one after another, make the table. Each takes its own part of the one sample.
     """
-    if isinstance(table, Table):
+    if isinstance(table, Stream):
         return to_words(_host_edges(table, columns, live, max_bins, hosts))
     if max_bins is None and isinstance(table, jax.core.Tracer) and len(table) > MAX_BINS:
         raise ValueError(f"max_bins=None takes at most {MAX_BINS} traced rows, but X has {len(table)}. Set max_bins.")
@@ -49,22 +49,37 @@ def find_edges(table: Table | jax.Array, columns: Schema, live: Any, max_bins: i
     return to_words(jnp.where(is_category[:, None], np.inf, edges))
 
 
-def _host_edges(table: Table, columns: Schema, live: Any, max_bins: int | None, hosts: Hosts) -> np.ndarray:
-    fill = _fill if hosts.count == 1 else functools.partial(pooled.fill_edges, hosts)
+def _host_edges(table: Stream, columns: Schema, live: Any, max_bins: int | None, hosts: Hosts) -> np.ndarray:
+    is_category = np.array([column.kind == "category" for column in columns])
+    is_sparse = any(hosts.gather(table.is_sparse)) and storage.is_mostly_zeros(table, len(columns), hosts)
+    find = sparse_edges.find_edges if is_sparse else _dense_edges
+    edges, is_crowded = find(table, is_category, live, max_bins, hosts)
+    if max_bins is None:
+        _require_exact(is_crowded, columns)
+    return edges
+
+
+def _dense_edges(
+    table: Stream, is_category: np.ndarray, live: np.ndarray | None, max_bins: int | None, hosts: Hosts
+) -> tuple[np.ndarray, np.ndarray]:
+    """The edges, and which features have more distinct values than bins in all rows."""
+
+    def fill(rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
+        if hosts.count == 1 and isinstance(table, Table):
+            return _fill(edges, table, rows, features)
+        return pooled.fill_edges(hosts, edges, table, rows, features)
+
     rows = None if live is None else np.flatnonzero(live)
     counts = hosts.gather(table.n_rows if rows is None else len(rows))
-    edges = np.full((len(columns), min(max_bins or MAX_BINS, sum(counts))), np.inf)
-    features = np.flatnonzero([column.kind != "category" for column in columns])
+    edges = np.full((len(is_category), min(max_bins or MAX_BINS, sum(counts))), np.inf)
+    features = np.flatnonzero(~is_category)
     size = sample_size(max_bins or MAX_BINS)
     if size and size < sum(counts):
         chosen = sample(sum(counts), size, np) - sum(counts[: hosts.index])
         own = chosen[(chosen >= 0) & (chosen < counts[hosts.index])]
-        is_crowded = fill(edges, table, own if rows is None else rows[own], features)
+        is_crowded = fill(own if rows is None else rows[own], features)
         features = features[~is_crowded[features]]
-    is_crowded = fill(edges, table, rows, features)
-    if max_bins is None:
-        _require_exact(is_crowded, columns)
-    return edges
+    return edges, fill(rows, features)
 
 
 def _fill(edges: np.ndarray, table: Table, rows: np.ndarray | None, features: np.ndarray) -> np.ndarray:
@@ -150,13 +165,18 @@ def _sizes(edges: Any, columns: Schema) -> tuple[Any, int]:
     return size, int(max(edges.shape[1], categories.max()) if isinstance(size, jax.core.Tracer) else size.max())
 
 
-def code(
-    table: Table | jax.Array, columns: Schema, edges: Any, like: Binned | None = None, hosts: Hosts = ALONE
-) -> tuple[Binned, Any]:
-    """The binned rows, yet to be placed, and `edges` padded as a `Dataset` holds them.
+class Coding(NamedTuple):
+    """Binned rows that are yet to be placed, their edges as a `Dataset` holds them, and `float32.fits` of them."""
 
-    `like` gives a layout and a type of code. Otherwise the layout has room for the missing values of all `hosts`.
-    """
+    binned: Binned
+    edges: Any
+    fits_float32: np.ndarray
+
+
+def code(
+    table: Stream | jax.Array, columns: Schema, edges: Any, live: Any, like: Binned | None, hosts: Hosts
+) -> Coding:
+    """`like` gives a layout and a type of code. Otherwise the layout has room for the missing values of all `hosts`."""
     traced = isinstance(edges, jax.core.Tracer)
     edges = edges if traced else np.asarray(edges)
     size, most = _sizes(edges, columns)
@@ -164,21 +184,37 @@ def code(
         if most > MAX_BINS:
             raise ValueError(f"A feature would have {most} bins, but the limit is {MAX_BINS}. Lower max_bins.")
         edges = resized(edges, room_for(most))
-    dtype = np.uint8 if edges.shape[1] == 255 else np.uint16
-    for_cpu, bundled = jax.default_backend() == "cpu", False
-    if isinstance(table, Table) and not traced:
-        from jaxboost.kernels.cpu import binning as cpu
-
-        bundled = for_cpu
-        limits = _limits(_floor(from_words(edges), table.dtype), columns)
-        by_row, by_column, has_missing = cpu.code_rows(table.rows, table.n_rows, limits, size, dtype, bundled=bundled)
+    if isinstance(table, Stream) and not traced:
+        stored = _code_on_host(table, columns, edges, size, live, hosts)
     else:
+        assert isinstance(table, Table | jax.Array)
         X = jnp.asarray(table.block(0, table.n_rows)) if isinstance(table, Table) else table
-        by_row, by_column, has_missing = xla.code_rows(X, _limits(floor_words(edges, X.dtype), columns), dtype)
-    has_missing = has_missing if like or traced else np.any(hosts.gather(np.asarray(has_missing)), 0)
+        stored = _code_in_jax(X, columns, edges, float32.fits(table, edges, live))
+    fits = np.all(hosts.gather(stored.fits_float32), 0)
+    if like is not None:
+        return Coding(stored.with_layout(like.layout), edges, fits)
+    has_missing = stored.has_missing if traced else np.any(hosts.gather(np.asarray(stored.has_missing)), 0)
     is_category = tuple(column.kind == "category" for column in columns)
-    layout = like.layout if like else Layout.of(size, has_missing, is_category, most)
-    return Binned(by_row, by_column, layout, np.array([bundled]) if for_cpu else None), edges
+    return Coding(stored.with_layout(Layout.of(size, has_missing, is_category, most)), edges, fits)
+
+
+def _code_on_host(
+    table: Stream, columns: Schema, edges: np.ndarray, size: np.ndarray, live: np.ndarray | None, hosts: Hosts
+) -> storage.Stored:
+    @functools.cache
+    def limits(dtype: np.dtype) -> np.ndarray:
+        return _limits(_floor(from_words(edges[:, : size.max()]), dtype), columns)
+
+    if storage.is_mostly_zeros(table, len(columns), hosts):
+        return storage.code_sparse(table, limits, size, live, hosts)
+    return storage.code_dense(table, limits, edges, size, live, hosts)
+
+
+def _code_in_jax(X: jax.Array, columns: Schema, edges: Any, fits: np.ndarray) -> storage.Stored:
+    limits = _limits(floor_words(edges, X.dtype), columns)
+    by_row, by_column, has_missing = xla.code_rows(X, limits, storage.code_type(edges))
+    bundled = np.array([False]) if jax.default_backend() == "cpu" else None
+    return storage.Stored(functools.partial(Binned, by_row, by_column, bundled=bundled), has_missing, fits)
 
 
 def room_for(bins: int) -> int:

@@ -12,9 +12,8 @@ from jaxboost.data.arrays import Array, is_tracer
 from jaxboost.data.groups import bucket_groups
 from jaxboost.data.schema import Schema, float32_flags
 from jaxboost.data.shards import Shards, hosts_of, partition_groups
+from jaxboost.data.storage import code_type
 from jaxboost.kernels.layout import Binned, padded, row_shape
-
-_BYTE_CODES = 255  # the most bins whose codes fit a byte, beside the code of a missing value
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -59,7 +58,7 @@ class Coded:
             if rows_by_device is not None:
                 order = shards.row_of_slot(rows_by_device)
             binned = shards.place_codes(binned, order)
-        elif is_tracer(binned.by_row):
+        elif is_tracer(binned.by_column):
             edges = jax.numpy.asarray(edges)
         else:
             with jax.ensure_compile_time_eval():
@@ -85,14 +84,10 @@ class Coded:
         room = np.shape(self.edges)[1]
         layout = self.binned.layout
         shards = self.shards
-        groups, width = row_shape(features)
         slots = shards.slots * shards.mesh.size if shards else padded(self.n_rows)
-        dtype = np.uint8 if room == _BYTE_CODES else np.uint16
         return (
             _has(self.edges, (features, room, 2), np.uint32)
-            and _has(self.binned.by_row, (groups, slots, width), dtype)
-            and _has(self.binned.by_column, (features, slots), dtype)
-            and (self.binned.bundled is None or _has(self.binned.bundled, (1,), bool))
+            and _has_codes(self.binned, features, slots, code_type(self.edges))
             and all(_has(array, (features,), np.int32) for array in (layout.start, layout.size, layout.cells))
             and (not (shards and self.groups) or _has(self.order, (shards.local_slots,), np.int32))
             and (self.groups is None or _are_buckets(self.groups, self.n_rows))
@@ -109,6 +104,22 @@ jax.tree_util.register_dataclass(
 
 def _has(array: Array, shape: tuple[int, ...], dtype: DTypeLike) -> bool:
     return getattr(array, "shape", None) == shape and array.dtype == dtype
+
+
+def _has_codes(binned: Binned, features: int, slots: int, dtype: type) -> bool:
+    if (entries := binned.entries) is not None:
+        return (
+            _has(entries.row_ranges, (2, slots), np.int32)
+            and _has(entries.row_keys, (1, np.size(entries.row_keys)), np.int32)
+            and all(_has(array, (features,), np.int32) for array in (entries.first_key, entries.absent_code))
+        )
+    is_only_copy = binned.by_column is None
+    groups, width = row_shape(features, is_only_copy=is_only_copy)
+    return (
+        _has(binned.by_row, (groups, slots, width), dtype)
+        and (_has(binned.places, (features, 3), np.int32) or _has(binned.by_column, (features, slots), dtype))
+        and (binned.bundled is None or _has(binned.bundled, (1,), bool))
+    )
 
 
 def _are_buckets(buckets: tuple[Array, ...], n_rows: int) -> bool:

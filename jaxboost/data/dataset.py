@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxboost.config import MAX_BINS, MAX_CELLS, MAX_FEATURES, MAX_ROWS
-from jaxboost.data import bins, float32, pooled, rows, tables
+from jaxboost.data import bins, pooled, rows, tables
 from jaxboost.data.alignment import indexes_of, require_same_order
 from jaxboost.data.arrays import Array, ColumnLike, TableLike, imported, is_tracer
 from jaxboost.data.coded import Coded
@@ -19,9 +19,8 @@ from jaxboost.data.groups import group_numbers
 from jaxboost.data.hosts import Hosts
 from jaxboost.data.schema import Schema, flagged, labels, moved_thresholds
 from jaxboost.data.shards import flattened, hosts_of
-from jaxboost.data.table import Table
+from jaxboost.data.table import Stream, Table
 from jaxboost.fork import require_unforked
-from jaxboost.kernels.layout import Binned
 
 
 @jax.tree_util.register_dataclass
@@ -122,78 +121,95 @@ def dataset(
         mesh: Devices to spread the rows over, whatever its axes. A `Dataset` given as `like` passes on its own. If it
             spans several processes, each calls this with its own rows.
     """
-    require_unforked()
-    if like is not None and not isinstance(like, Dataset | Fitted):
-        raise TypeError(f"like must be a Dataset or a Model, but is a {type(like).__name__}.")
-    is_traced = is_tracer(X)
-    mesh = flattened(mesh)
-    if isinstance(like, Dataset):
-        like._coded.check()
-        is_traced = is_traced or is_tracer(like.edges)
-        mesh = like.mesh if mesh is None else mesh
-    hosts = hosts_of(mesh)
+    binning = Binning.of(categorical, max_bins, like, mesh)
+    hosts = binning.hosts
+    is_traced = is_tracer(X) or (isinstance(like, Dataset) and is_tracer(like.edges))
     # Rows that are known while someone else's function is traced are binned there and then.
     with contextlib.nullcontext() if is_traced else jax.ensure_compile_time_eval():
         with hosts.together():
-            _require_bins(max_bins)
             if hosts.count > 1:
                 _require_untraced(X, y, weight, offset, extra)
             indexes = indexes_of({"X": X, "y": y, "weight": weight, "offset": offset, "extra": extra, "groups": groups})
             require_same_order(indexes)
+            is_sparse = hasattr(type(X), "tocsr")
             if getattr(X, "ndim", None) == 2:  # merely opening a sparse matrix allocates for each row and column
-                _require_size(*X.shape)
+                require_size(*X.shape, is_sparse=is_sparse)
             X = _nearest(X, hosts)
             source = tables.Source.of(X)
             n_rows = source.n_rows
-            _require_size(n_rows, len(source.names if like is None else like.columns))
-            fields = _checked_fields(y, weight, offset, extra, n_rows, copy=True)
+            require_size(n_rows, len(source.names if like is None else like.columns), is_sparse=is_sparse)
+            fields = checked_fields(y, weight, offset, extra, n_rows, copy=True)
             group = None if groups is None else group_numbers(groups, n_rows, fields.weight)
             live = _live(fields.weight, X)
-        hosts.require_same(max_bins=max_bins, groups=groups is not None, like=type(like).__name__)
-        table, columns = _read(hosts, source, categorical, live, like)
-        binned, edges = _bin(hosts, table, columns, live, None if max_bins is None else int(max_bins), like)
-        fits_float32 = np.all(hosts.gather(float32.fits(table, edges, live)), 0)
-        coded = Coded.placed(binned, edges, flagged(columns, fits_float32), group, n_rows, mesh)
-        return Dataset(*fields, dataclasses.replace(coded, indexes=indexes))
+        binning.require_same_everywhere(has_groups=groups is not None)
+        with hosts.together():
+            table, columns = binning.read(source, live)
+        if hosts.count > 1 and not isinstance(like, Dataset):
+            assert isinstance(table, Table)  # `_nearest` brings the rows of several processes to the host
+            columns = pooled.pool_columns(hosts, pooled.Learned.of(table, columns), binning.known_columns)
+            with hosts.together():
+                table = source.read(columns, live)
+        return Dataset(*fields, dataclasses.replace(binning.code(table, columns, live, group), indexes=indexes))
 
 
-def _read(
-    hosts: Hosts,
-    source: tables.Source,
-    categorical: tables.Selection,
-    live: Array | None,
-    like: Dataset | Fitted | None,
-) -> tuple[Table | jax.Array, Schema]:
-    """The table as trees see it, and its columns, on which all processes agree."""
-    with hosts.together():
+@dataclasses.dataclass(frozen=True)
+class Binning:
+    """The arguments of `dataset` that say how to bin a table, and the steps that depend on them."""
+
+    categorical: tables.Selection
+    max_bins: int | None
+    like: Dataset | Fitted | None
+    mesh: Mesh | None
+
+    @classmethod
+    def of(
+        cls, categorical: tables.Selection, max_bins: int | None, like: Dataset | Fitted | None, mesh: Mesh | None
+    ) -> "Binning":
+        """With the arguments checked."""
+        require_unforked()
+        if like is not None and not isinstance(like, Dataset | Fitted):
+            raise TypeError(f"like must be a Dataset or a Model, but is a {type(like).__name__}.")
+        mesh = flattened(mesh)
+        if isinstance(like, Dataset):
+            like._coded.check()
+            mesh = like.mesh if mesh is None else mesh
+        with hosts_of(mesh).together():
+            _require_bins(max_bins)
+        return cls(categorical, None if max_bins is None else int(max_bins), like, mesh)
+
+    @property
+    def hosts(self) -> Hosts:
+        return hosts_of(self.mesh)
+
+    @property
+    def known_columns(self) -> Schema | None:
+        return None if self.like is None else self.like.columns
+
+    def require_same_everywhere(self, *, has_groups: bool) -> None:
+        self.hosts.require_same(max_bins=self.max_bins, groups=has_groups, like=type(self.like).__name__)
+
+    def read(self, source: tables.Source, live: Array | None) -> tuple[Table | jax.Array, Schema]:
+        """The table as trees see it, and the columns that its own rows show."""
+        like = self.like
         if like is None:
-            table, columns = source.learn(categorical, live)
-        else:
-            _require_categories(categorical, like.columns)
-            columns = like.columns if isinstance(like, Dataset) else source.extend(like.columns, live)
-            table = source.read(columns, live)
-    if hosts.count == 1 or isinstance(like, Dataset):
-        return table, columns
-    assert isinstance(table, Table)  # `_nearest` brings the rows of several processes to the host
-    columns = pooled.pool_columns(hosts, table, columns, None if like is None else like.columns)
-    with hosts.together():
+            return source.learn(self.categorical, live)
+        _require_categories(self.categorical, like.columns)
+        columns = like.columns if isinstance(like, Dataset) else source.extend(like.columns, live)
         return source.read(columns, live), columns
 
-
-def _bin(
-    hosts: Hosts,
-    table: Table | jax.Array,
-    columns: Schema,
-    live: Array | None,
-    max_bins: int | None,
-    like: Dataset | Fitted | None,
-) -> tuple[Binned, Array]:
-    if isinstance(like, Dataset):
-        return bins.code(table, columns, like.edges, like.binned)
-    edges = bins.find_edges(table, columns, live, max_bins, hosts)
-    if like is not None:
-        edges = bins.unite(edges, *_numeric_splits(like, columns))
-    return bins.code(table, columns, edges, hosts=hosts)
+    def code(self, table: Stream | jax.Array, columns: Schema, live: Array | None, group: np.ndarray | None) -> Coded:
+        """Bin the rows, and put them on their devices. All processes agree on `columns`."""
+        like = self.like
+        if isinstance(like, Dataset):
+            coding = bins.code(table, columns, like.edges, live, like.binned, self.hosts)
+        else:
+            edges = bins.find_edges(table, columns, live, self.max_bins, self.hosts)
+            if like is not None:
+                edges = bins.unite(edges, *_numeric_splits(like, columns))
+            coding = bins.code(table, columns, edges, live, None, self.hosts)
+        n_rows = table.n_rows if isinstance(table, Stream) else len(table)
+        columns = flagged(columns, coding.fits_float32)
+        return Coded.placed(coding.binned, coding.edges, columns, group, n_rows, self.mesh)
 
 
 def _require_untraced(*columns: object) -> None:
@@ -207,11 +223,12 @@ def _require_bins(max_bins: object) -> None:
         raise ValueError(f"max_bins must be None or a whole number from 2 to {MAX_BINS}, but is {max_bins!r}.")
 
 
-def _require_size(n_rows: int, features: int) -> None:
+def require_size(n_rows: int, features: int, *, is_sparse: bool) -> None:
+    """A sparse matrix is limited by its entries instead of its cells."""
     for what, size, limit in (
         ("rows", n_rows, MAX_ROWS),
         ("features", features, MAX_FEATURES),
-        ("cells", n_rows * features, MAX_CELLS),
+        ("cells", 1 if is_sparse else n_rows * features, MAX_CELLS),
     ):
         if not 1 <= size <= limit:
             raise ValueError(f"X has {size} {what}, but must have from 1 to {limit}.")
@@ -276,11 +293,11 @@ def checked(data: Dataset) -> Dataset:
         if swapped_in:
             original = {name if name == "X" else f"original_{name}": x for name, x in data._coded.indexes.items()}
             require_same_order(original | swapped_in)
-        fields = _checked_fields(data.y, data.weight, data.offset, data.extra, data.n_rows, copy=False)
+        fields = checked_fields(data.y, data.weight, data.offset, data.extra, data.n_rows, copy=False)
     return dataclasses.replace(data, **fields._asdict())
 
 
-def _checked_fields(
+def checked_fields(
     y: ColumnLike, weight: ColumnLike, offset: ColumnLike, extra: TableLike, n_rows: int, *, copy: bool
 ) -> _Fields:
     weight = rows.checked_weight(weight, n_rows, copy=copy)

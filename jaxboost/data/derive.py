@@ -8,13 +8,15 @@ import numpy as np
 
 from jaxboost.config import MAX_BINS
 from jaxboost.data import bins as binning
+from jaxboost.data import entries
 from jaxboost.data.arrays import Array, is_tracer
 from jaxboost.data.coded import Coded
 from jaxboost.data.dataset import Dataset, checked
 from jaxboost.data.groups import group_numbers
 from jaxboost.data.schema import Column
-from jaxboost.data.words import from_words, to_words
-from jaxboost.kernels.cpu import binning as cpu
+from jaxboost.data.storage import code_type
+from jaxboost.data.words import to_words
+from jaxboost.kernels.cpu.binning import DenseCodes, aligned_zeros, code_rows
 from jaxboost.kernels.layout import Binned, Layout, padded
 
 
@@ -24,16 +26,14 @@ def take(data: Dataset, rows: Sequence[int] | np.ndarray) -> Dataset:
     rows = np.asarray(rows)
     if rows.ndim != 1 or not len(rows) or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= data.n_rows:
         raise ValueError(f"The rows to take must be one or more whole numbers from 0 to {data.n_rows - 1}.")
-    slots = _slots(data)[rows]
-
-    def codes_in_slots(codes: Array) -> np.ndarray:
-        taken = np.take(np.asarray(codes), np.pad(slots, (0, padded(len(slots)) - len(slots))), axis=1)
-        taken[:, len(slots) :] = 0
-        return taken
-
-    binned = dataclasses.replace(
-        data.binned, by_row=codes_in_slots(data.binned.by_row), by_column=codes_in_slots(data.binned.by_column)
-    )
+    slots = _padded_slots(_slots(data)[rows])
+    binned = data.binned
+    if binned.entries is not None:
+        taken = entries.rows_in(binned.entries, slots, _devices(data))
+        binned = dataclasses.replace(binned, entries=entries.packed(taken, *jax.device_get(binned.entries[2:])))
+    else:
+        by_row, by_column = jax.tree.map(lambda codes: _in_slots(codes, slots), (binned.by_row, binned.by_column))
+        binned = dataclasses.replace(binned, by_row=by_row, by_column=by_column)
     coded = Coded.placed(binned, data.edges, data.columns, _groups(data, rows), len(rows), data.mesh)
     fields = (data.y, data.weight, data.offset, data.extra)
     y, weight, offset, extra = jax.tree.map(lambda x: (x if is_tracer(x) else np.asarray(x))[rows], fields)
@@ -61,35 +61,91 @@ def with_codes(data: Dataset, codes: np.ndarray, bins: Sequence[int] | np.ndarra
     has_missing = np.concatenate([old.cells > old.size, np.ones(len(bins), bool)])
     layout = Layout.of(size, has_missing, old.categorical + (False,) * len(bins), size.max())
     room = max(data.edges.shape[1], binning.room_for(size.max()))
-    above_code = np.arange(1, room + 1)[None]
-    even_edges = np.where(above_code < size[:, None], above_code + 0.5, np.inf)
-    edges = even_edges.copy()
-    edges[: len(old.size)] = from_words(binning.resized(np.asarray(data.edges), room))
-
-    all_codes = np.concatenate([np.asarray(data.binned.by_column)[:, _slots(data)], codes.astype(np.uint16)])
-    by_row, by_column, _ = cpu.code_rows(
-        lambda start, stop: np.where(all_codes[:, start:stop] > 0, all_codes[:, start:stop], np.float32(np.nan)).T,
-        data.n_rows,
-        even_edges.astype(np.float32),
-        size,
-        np.uint8 if room == 255 else np.uint16,
-        bundled=data.binned.bundled is not None and bool(np.asarray(data.binned.bundled)[0]),
-    )
-    binned = Binned(by_row, by_column, layout, data.binned.bundled)
+    edges = np.concatenate([binning.resized(np.asarray(data.edges), room), to_words(_edges_between_codes(bins, room))])
+    if data.binned.entries is not None:
+        binned = _with_entries(data, codes, layout)
+    else:
+        binned = _with_dense_codes(data, codes, layout, code_type(edges))
     columns = (*data.columns, *[Column()] * len(bins))
-    coded = Coded.placed(binned, to_words(edges), columns, _groups(data, slice(None)), data.n_rows, data.mesh)
+    coded = Coded.placed(binned, edges, columns, _groups(data, slice(None)), data.n_rows, data.mesh)
     return dataclasses.replace(data, _coded=dataclasses.replace(coded, indexes=data._coded.indexes))
 
 
 def codes_of(data: Dataset, feature: int) -> np.ndarray:
     """(rows,) one feature's codes. 0 is a missing value, and a category's code is its position plus 1."""
     slots = _slots(data)
-    return np.asarray(data.binned.by_column)[feature, slots]
+    if (sparse := data.binned.entries) is None:
+        return _dense_codes(data.binned, np.array([feature]), slots)[0]
+    rows = entries.rows_in(sparse, slots, _devices(data))
+    codes = rows.keys - np.asarray(sparse.first_key)[feature]
+    at = np.flatnonzero((codes >= 0) & (codes <= np.asarray(data.binned.layout.size)[feature]))
+    column: np.ndarray = np.full(len(slots), np.asarray(sparse.absent_code)[feature], code_type(data.edges))
+    column[np.searchsorted(rows.lengths.cumsum(), at, "right")] = codes[at]
+    return column
+
+
+def _edges_between_codes(bins: np.ndarray, room: int) -> np.ndarray:
+    code = np.arange(1, room + 1)[None]
+    return np.where(code < bins[:, None], code + 0.5, np.inf)
+
+
+def _with_entries(data: Dataset, codes: np.ndarray, layout: Layout) -> Binned:
+    old = data.binned.entries
+    first_key = entries.first_keys(layout.size)
+    rows = entries.rows_in(old, _slots(data), _devices(data))
+    rows = entries.with_more_keys(rows, codes.T + first_key[None, -len(codes) :])
+    rows = rows._replace(lengths=np.pad(rows.lengths, (0, padded(data.n_rows) - data.n_rows)))
+    absent_code = np.pad(np.asarray(old.absent_code), (0, len(codes)))
+    return Binned(None, None, layout, entries=entries.packed(rows, first_key, absent_code))
+
+
+def _with_dense_codes(data: Dataset, codes: np.ndarray, layout: Layout, dtype: type) -> Binned:
+    """All codes are taken for values and coded again, since features may now share bytes in another way."""
+    old = jax.device_get(data.binned)
+    slots = _slots(data)
+
+    def read(start: int, stop: int) -> np.ndarray:
+        old_codes = _dense_codes(old, np.arange(old.n_features), slots[start:stop])
+        values = np.concatenate([old_codes, codes[:, start:stop]], dtype=np.float32, casting="unsafe")
+        values[values == 0] = np.nan
+        return values.T
+
+    bundled = old.bundled is not None
+    new = DenseCodes.blank(len(slots), len(layout.size), dtype, bundled=bundled, by_column=old.by_column is not None)
+    edges = _edges_between_codes(layout.size, layout.size.max()).astype(np.float32)
+    code_rows(read, range(len(slots)), edges, layout.size, new)
+    return new.with_layout(layout)
+
+
+def _dense_codes(binned: Binned, features: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """(features, slots)"""
+    if binned.by_column is not None:
+        return np.stack([np.asarray(binned.by_column)[feature].take(slots) for feature in features])
+    group, column, unit = np.asarray(binned.places)[features].T[..., None]
+    by_row = np.asarray(binned.by_row)
+    base = np.asarray(binned.layout.size)[features, None] + 1
+    return (by_row[group, slots[None], column] // unit % base).astype(by_row.dtype)
+
+
+def _in_slots(codes: Array, slots: np.ndarray) -> np.ndarray:
+    """Dense codes, whose second axis is the slots."""
+    taken = aligned_zeros((len(codes), len(slots), *codes.shape[2:]), codes.dtype)
+    np.take(np.asarray(codes), slots, axis=1, out=taken, mode="clip")
+    taken[:, slots < 0] = 0
+    return taken
+
+
+def _padded_slots(slots: np.ndarray) -> np.ndarray:
+    return np.pad(slots, (0, padded(len(slots)) - len(slots)), constant_values=-1)
+
+
+def _devices(data: Dataset) -> int:
+    return data.mesh.size if data.mesh else 1
 
 
 def _slots(data: Dataset) -> np.ndarray:
     """(rows,) where each row's codes are."""
-    if is_tracer(data.binned.by_column):
+    if any(map(is_tracer, jax.tree.leaves(data.binned))):
         raise TypeError("The rows of a traced Dataset cannot be regrouped. Make the Dataset outside jit and vmap.")
     if data.mesh is not None and data.mesh.is_multi_process:
         raise ValueError("The rows of a Dataset that spans several processes cannot be regrouped.")
@@ -102,8 +158,8 @@ def _groups(data: Dataset, rows: np.ndarray | slice) -> np.ndarray | None:
     """The `group_numbers` of some rows."""
     if data.groups is None:
         return None
-    devices = data.mesh.size if data.mesh else 1
-    group_of_slot = np.zeros(data.binned.by_column.shape[1], np.int64)
+    devices = _devices(data)
+    group_of_slot = np.zeros(data.binned.padded_rows, np.int64)
     first_group = 0
     for bucket in map(np.asarray, data.groups):
         group, place = np.nonzero(bucket >= 0)

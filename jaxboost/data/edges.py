@@ -66,7 +66,7 @@ def quantiles(values: Array, max_bins: int) -> tuple[Array, Array]:
     first = values[feature, bounds[:, :-1]]
     last = values[feature, bounds[:, 1:] - 1]
     holds = (count[:, 0] > max_bins) & (last[:, :-1] < first[:, 1:]).all(1) & (first < last).any(1)
-    edges = _between(last[:, :-1], first[:, 1:])
+    edges = between(last[:, :-1], first[:, 1:])
     return xp.concatenate([edges, xp.full((len(values), 1), np.inf, values.dtype)], 1), holds
 
 
@@ -89,7 +89,7 @@ def choose(values: Array, counts: Array, max_bins: int) -> Array:
     """
     xp = values.__array_namespace__()
     if len(values) <= max_bins:
-        edges = xp.where(counts[1:] > 0, _between(values[:-1], values[1:]), np.inf)
+        edges = xp.where(counts[1:] > 0, between(values[:-1], values[1:]), np.inf)
         return xp.concatenate([edges, xp.full(max_bins - len(edges), np.inf, values.dtype)])
     weights = xp.where(counts[1:] > 0, counts[:-1] + counts[1:], 0)
     heavy = weights >= _least_heavy(weights, max_bins - 1)
@@ -99,7 +99,7 @@ def choose(values: Array, counts: Array, max_bins: int) -> Array:
     index = xp.arange(1, max_bins + 1, dtype=np.uint32)
     light_gaps = xp.searchsorted(light, _shares(light[-1], index, bins), side="right")
     gaps = xp.concatenate([heavy_gaps, xp.where((index < bins) & (light[-1] > 0), light_gaps, -1)])
-    edges = xp.sort(xp.where(gaps >= 0, _between(values[gaps], values[gaps + 1]), np.inf))[:max_bins]
+    edges = xp.sort(xp.where(gaps >= 0, between(values[gaps], values[gaps + 1]), np.inf))[:max_bins]
     return xp.sort(xp.where(edges == xp.roll(edges, 1), np.inf, edges))
 
 
@@ -112,7 +112,7 @@ def _least_heavy(weights: Array, edges: int) -> Array:
     return xp.min(xp.where(is_heavy, top, _UINT32_MAX), initial=_UINT32_MAX)
 
 
-def _between(lower: Array, upper: Array) -> Array:
+def between(lower: Array, upper: Array) -> Array:
     """The midpoint, or `lower` where floats have none. An infinity counts as the largest finite number."""
     xp = lower.__array_namespace__()
     largest = np.finfo(lower.dtype).max

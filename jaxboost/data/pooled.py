@@ -1,4 +1,4 @@
-"""The columns and bin edges of a table whose rows lie in several processes, which share summaries but no rows."""
+"""The columns and bin edges of a table that is in several parts: processes, or batches. Only summaries are merged."""
 
 import dataclasses
 from typing import NamedTuple
@@ -11,9 +11,9 @@ from jaxboost.data.edges import choose, edges_of, tally
 from jaxboost.data.float32 import snap
 from jaxboost.data.hosts import Hosts
 from jaxboost.data.schema import Column, Schema, labels
-from jaxboost.data.table import Table
+from jaxboost.data.table import Columns, Stream, Table
 
-_MOST_VALUES = 2 * (MAX_BINS + 1)  # in one process's tally: half of them are still more than any number of bins
+_MOST_VALUES = 2 * (MAX_BINS + 1)  # in one part's tally: half of them are still more than any number of bins
 _FEATURES = 16  # in one message
 
 
@@ -24,29 +24,53 @@ class Tally(NamedTuple):
     counts: np.ndarray
 
 
-def pool_columns(hosts: Hosts, table: Table, columns: Schema, known: Schema | None) -> Schema:
-    """The columns of all rows, from those that each process learned from its own `table`, or added to `known`."""
-    hosts.require_same(columns=[column.name for column in columns])
-    columns_by_process = hosts.gather(columns)
-    pooled = []
-    for feature, label in enumerate(labels(columns)):
-        versions = [own[feature] for own in columns_by_process]
-        if len({column.kind for column in versions}) > 1:
-            # A column of nothing but nulls fits any kind.
-            has_values = hosts.gather(not np.isnan(table.take(None, np.array([feature]))).all())
-            versions = [column for column, has in zip(versions, has_values, strict=True) if has] or versions[:1]
-        pooled.append(_merged(versions, Column() if known is None else known[feature], label))
-    return tuple(pooled)
+class Learned(NamedTuple):
+    """The columns that some rows show, and (features,) whether those have any value in each."""
+
+    columns: Schema
+    has_values: np.ndarray
+
+    @classmethod
+    def of(cls, table: Table, columns: Schema) -> "Learned":
+        if isinstance(table, Columns):
+            return cls(columns, np.array([(values == values).any() for values in table.columns]))
+        return cls(columns, np.ones(len(columns), bool))  # a matrix of numbers leaves no doubt about their kind
+
+    @property
+    def names(self) -> list[str | int | None]:
+        return [column.name for column in self.columns]
 
 
-def _merged(versions: list[Column], known: Column, label: str) -> Column:
+def pool_columns(hosts: Hosts, own: Learned, known: Schema | None) -> Schema:
+    """The columns of all rows, from those that each process learned from its own, or added to `known`."""
+    hosts.require_same(columns=own.names)
+    return merged(hosts.gather(own), known, "process").columns
+
+
+def merged(parts: list[Learned], known: Schema | None, part_name: str) -> Learned:
+    """What the rows of all these parts show. Their columns have the same names."""
+    columns = []
+    for feature, label in enumerate(labels(parts[0].columns)):
+        versions = [part.columns[feature] for part in parts]
+        if len({column.kind for column in versions}) > 1:  # a column of nothing but nulls fits any kind
+            versions = [part.columns[feature] for part in parts if part.has_values[feature]] or versions[:1]
+        if all(column is versions[0] for column in versions):
+            columns.append(versions[0])
+        else:
+            columns.append(_merged(versions, Column() if known is None else known[feature], label, part_name))
+    return Learned(tuple(columns), np.any([part.has_values for part in parts], 0))
+
+
+def _merged(versions: list[Column], known: Column, label: str, part_name: str) -> Column:
     kinds = sorted({column.kind for column in versions})
     if len(kinds) > 1:
-        raise ValueError(f"Column {label!r} is a {kinds[0]} in one process and a {kinds[1]} in another. Convert one.")
+        raise ValueError(
+            f"Column {label!r} is a {kinds[0]} in one {part_name} and a {kinds[1]} in another. Convert one."
+        )
     new_orders = {column.order for column in versions} - {known.order}
     if len(new_orders) > 1:
         raise ValueError(
-            f"Column {label!r} has other ordered categories in one process than in another. Use one dtype."
+            f"Column {label!r} has other ordered categories in one {part_name} than in another. Use one dtype."
         )
     categories = {value for column in versions for value in column.categories}
     shares = [column.unseen_share for column in versions if column.unseen_share is not None]
@@ -55,26 +79,41 @@ def _merged(versions: list[Column], known: Column, label: str) -> Column:
         categories=with_categories(known.categories, categories, label),
         origin=next((column.origin for column in versions if column.origin), 0),
         order=new_orders.pop() if new_orders else known.order,
-        unseen_share=min(shares, default=None),  # all the rows know more categories than any process's do
+        unseen_share=min(shares, default=None),  # all the rows know more categories than any part's do
     )
 
 
 def fill_edges(
-    hosts: Hosts, edges: np.ndarray, table: Table, rows: np.ndarray | None, features: np.ndarray
+    hosts: Hosts, edges: np.ndarray, table: Stream, rows: np.ndarray | None, features: np.ndarray
 ) -> np.ndarray:
     """Set the edges of some features from each process's `rows`, and tell which have more distinct values than bins."""
     is_crowded = np.zeros(len(edges), bool)
+    with hosts.together():
+        tallies = _tallies(table, rows, features) if len(features) else []
     for first in range(0, len(features), _FEATURES):
-        chunk = features[first : first + _FEATURES]
-        own = [_tally(table.take(rows, np.array([feature]))[0]) for feature in chunk]
-        for feature, *tallies in zip(chunk, *hosts.gather(own), strict=True):
-            edges[feature], is_crowded[feature] = _edges_of(tallies, edges.shape[1])
+        chunk = slice(first, first + _FEATURES)
+        for feature, *by_process in zip(features[chunk], *hosts.gather(tallies[chunk]), strict=True):
+            edges[feature], is_crowded[feature] = _edges_of(by_process, edges.shape[1])
     return is_crowded
 
 
-def _tally(column: np.ndarray) -> Tally:
+def _tallies(table: Stream, rows: np.ndarray | None, features: np.ndarray) -> list[Tally]:
+    """Of each feature, in one pass over ascending `rows`."""
+    waiting: list[list[Tally]] = [[] for _ in features]
+    lengths = np.zeros(len(features), int)
+    for span, part in table.parts():
+        own = None if rows is None else rows[slice(*np.searchsorted(rows, [span.start, span.stop]))] - span.start
+        for index, tallies in enumerate(waiting):
+            tallies.append(_thinned(*tally(_sorted_with_nan(part.take(own, features[index : index + 1])[0]))))
+            lengths[index] += len(tallies[-1].values)
+            if lengths[index] > 2 * _MOST_VALUES:
+                tallies[:] = [_thinned(*_joined(tallies))]
+                lengths[index] = len(tallies[0].values)
+    return [_thinned(*_joined(tallies)) for tallies in waiting]
+
+
+def _thinned(values: np.ndarray, counts: np.ndarray) -> Tally:
     """Too many distinct values are thinned out evenly. One that is kept counts for those up to the next."""
-    values, counts = tally(_sorted_with_nan(column))
     if len(values) <= _MOST_VALUES:
         return Tally(values, counts)
     stride = -(-len(values) // _MOST_VALUES)
@@ -82,14 +121,17 @@ def _tally(column: np.ndarray) -> Tally:
     return Tally(values[kept], np.add.reduceat(counts, kept))
 
 
+def _joined(tallies: list[Tally]) -> Tally:
+    values, index = np.unique(np.concatenate([part.values for part in tallies]), return_inverse=True)
+    return Tally(values, np.bincount(index, np.concatenate([part.counts for part in tallies])).astype(np.uint32))
+
+
 def _edges_of(tallies: list[Tally], bins: int) -> tuple[np.ndarray, bool]:
-    values = np.concatenate([part.values for part in tallies])
-    counts = np.concatenate([part.counts for part in tallies])
+    values, counts = _joined(tallies)
     if counts.sum() <= _MOST_VALUES:  # every sample is, and so gives the edges that it would in one process
         edges, is_crowded = edges_of(_sorted_with_nan(values.repeat(counts))[None], bins)
         return edges[0], is_crowded[0]
-    values, index = np.unique(values, return_inverse=True)
-    edges = choose(values, np.bincount(index, counts).astype(np.uint32), bins)
+    edges = choose(values, counts, bins)
     if len(values) > bins:
         return snap(edges, values), True
     return edges, False

@@ -14,8 +14,9 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxboost.config import MAX_ROWS
 from jaxboost.data.arrays import Array, is_tracer
+from jaxboost.data.entries import packed, rows_in
 from jaxboost.data.hosts import ALONE, Hosts
-from jaxboost.kernels.layout import Binned, padded
+from jaxboost.kernels.layout import Binned, Entries, padded
 
 AXIS = "rows"
 
@@ -98,6 +99,9 @@ class Shards:
             return jax.make_array_from_process_local_data(sharding, np.asarray(array), tuple(shape))
 
     def place_codes(self, binned: Binned, row_of_slot: np.ndarray | None) -> Binned:
+        if binned.entries is not None:
+            return dataclasses.replace(binned, entries=self._place_entries(binned.entries, row_of_slot))
+
         def arranged(codes: Array) -> Array:
             xp = np if isinstance(codes, np.ndarray) else jnp
             if row_of_slot is not None:
@@ -107,9 +111,19 @@ class Shards:
             padding[1] = (0, max(0, self.local_slots - codes.shape[1]))
             return xp.pad(codes[:, : self.local_slots], padding)
 
-        by_row = self.place(arranged(binned.by_row), 1)
-        by_column = self.place(arranged(binned.by_column), 1)
+        by_row, by_column = jax.tree.map(
+            lambda codes: self.place(arranged(codes), 1), (binned.by_row, binned.by_column)
+        )
         return dataclasses.replace(binned, by_row=by_row, by_column=by_column)
+
+    def _place_entries(self, entries: Entries, row_of_slot: np.ndarray | None) -> Entries:
+        if row_of_slot is None:
+            row_of_slot = np.arange(self.local_slots)
+            row_of_slot[entries.row_ranges.shape[1] :] = -1
+        rows = rows_in(entries, row_of_slot)
+        devices = len(self.mesh.local_devices)
+        entries = packed(rows, entries.first_key, entries.absent_code, devices, hosts_of(self.mesh))
+        return entries._replace(row_ranges=self.place(entries.row_ranges, 1), row_keys=self.place(entries.row_keys, 1))
 
 
 def partition_groups(group: np.ndarray, devices: int) -> list[np.ndarray]:

@@ -2,12 +2,19 @@
 
 import abc
 import functools
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
 from jaxboost.config import MAX_FEATURES
 from jaxboost.data.arrays import TableLike
 
+SparseRows: TypeAlias = TableLike  # a SciPy array of floats, sorted and without duplicates or stored zeros
+
+_BLOCK_VALUES = 2**20  # that are searched for those that are not 0 at a time
+_SAMPLE_BLOCKS = 16  # of rows, evenly spread, in which those are counted
+_SAMPLE_BLOCK_ROWS = 16
 _STRIDE = 4096  # rows that are transposed at a time, while they are in the cache
 _SINGLE = np.dtype(np.float32)
 _DOUBLE = np.dtype(np.float64)
@@ -36,11 +43,57 @@ def require_shape(shape: tuple[int, ...], features: int | None = None) -> None:
         raise ValueError(f"X has {shape[1]} features, but must have from 1 to {MAX_FEATURES}.")
 
 
-class Table(abc.ABC):
-    """Converts only the part that is asked for. Any number of threads may read it."""
+class Stream(abc.ABC):
+    """A table that can be read from its first row to its last, any number of times.
+
+    Attributes:
+        is_sparse: Whether it was given as a sparse matrix.
+    """
 
     n_rows: int
+    is_sparse = False
+
+    @abc.abstractmethod
+    def parts(self) -> Iterator[tuple[range, "Table"]]:
+        """Consecutive ranges of rows, and their values."""
+
+    @abc.abstractmethod
+    def nonzero_share(self) -> float:
+        """About what share of the values is not 0."""
+
+    def nonzeros(self) -> Iterator[tuple[slice, SparseRows]]:
+        """Consecutive blocks of rows, as CSR arrays."""
+        for rows, part in self.parts():
+            step = max(1, _BLOCK_VALUES // part.row_values())
+            for start in range(0, len(rows), step):
+                stop = min(len(rows), start + step)
+                yield slice(rows.start + start, rows.start + stop), part.sparse_rows(start, stop)
+
+
+class Table(Stream):
+    """Converts only the part that is asked for. Any number of threads may read it."""
+
     dtype: np.dtype
+
+    def parts(self) -> Iterator[tuple[range, "Table"]]:
+        yield range(self.n_rows), self
+
+    def nonzero_share(self) -> float:
+        starts = [self.n_rows * block // _SAMPLE_BLOCKS for block in range(_SAMPLE_BLOCKS)]
+        return float(np.mean([np.mean(self.rows(start, start + _SAMPLE_BLOCK_ROWS) != 0) for start in starts]))
+
+    def row_values(self) -> int:
+        """About how many values a row holds in memory."""
+        return self.rows(0, 1).size
+
+    def sparse_rows(self, start: int, stop: int) -> SparseRows:
+        """`rows`, as a CSR array. SciPy's own conversion takes several times as long."""
+        from scipy import sparse
+
+        block = self.rows(start, stop)
+        row, feature = np.divmod(np.flatnonzero(block != 0), block.shape[1])
+        row_starts = np.searchsorted(row, np.arange(len(block) + 1))
+        return sparse.csr_array((block[row, feature], feature, row_starts), block.shape)
 
     def block(self, start: int, stop: int) -> np.ndarray:
         """(rows, features) of `dtype`, C-contiguous. It may be a view of the user's array."""
@@ -106,6 +159,8 @@ class Columns(Table):
 class Sparse(Table):
     """A SciPy CSR array, and the dense columns that replace some of its own."""
 
+    is_sparse = True
+
     def __init__(self, matrix: TableLike, replaced: dict[int, np.ndarray]) -> None:
         self.matrix = matrix
         self.replaced = replaced
@@ -115,6 +170,26 @@ class Sparse(Table):
     @functools.cached_property
     def _by_column(self) -> TableLike:
         return self.matrix.tocsc()
+
+    def nonzero_share(self) -> float:
+        return (self.matrix.nnz / self.n_rows + len(self.replaced)) / self.matrix.shape[1]
+
+    def row_values(self) -> int:
+        return self.matrix.nnz // self.n_rows + len(self.replaced) + 1
+
+    def sparse_rows(self, start: int, stop: int) -> SparseRows:
+        from scipy import sparse
+
+        block = self.matrix[start:stop].astype(self.dtype)
+        if self.replaced:
+            features = np.array(list(self.replaced))
+            block.data[np.isin(block.indices, features)] = 0
+            values = np.array([column[start:stop] for column in self.replaced.values()], self.dtype)
+            index, row = np.nonzero(values)
+            block += sparse.csr_array((values[index, row], (row, features[index])), block.shape)
+        block.sum_duplicates()
+        block.eliminate_zeros()
+        return block
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         block = self.matrix[start:stop].astype(self.dtype).toarray()

@@ -14,8 +14,10 @@ from jax import lax
 
 from jaxboost.kernels.cuda import check as cuda
 from jaxboost.kernels.cuda.growth import Cuda
-from jaxboost.kernels.layout import Layout
+from jaxboost.kernels.layout import Binned, Layout
 from jaxboost.kernels.ops import Backend, BestSplits, Scoring
+from jaxboost.kernels.xla.binning import with_columns
+from jaxboost.kernels.xla.entries import XlaOnEntries
 from jaxboost.kernels.xla.growth import Xla, add_exactly
 from jaxboost.kernels.xla.one_hot import OneHot
 
@@ -80,6 +82,17 @@ class Kernels:
         plain = dataclasses.replace(self, backend=load("xla", other), platform=other, portable=False)
         here = {self.platform: functools.partial(function, dataclasses.replace(self, portable=False))}
         return lax.platform_dependent(*args, default=functools.partial(function, plain), **here)
+
+    def for_codes(self, binned: Binned) -> tuple["Kernels", Binned]:
+        """Kernels that can grow or follow a tree on these codes, and the codes in a form that they read.
+
+        Only the CPU's own kernels read every form.
+        """
+        if not isinstance(self.backend, Xla):
+            return self, binned
+        if binned.entries is not None:
+            return dataclasses.replace(self, backend=XlaOnEntries(self.backend.loops_are_cheap)), binned
+        return self, with_columns(binned)
 
     def psum(self, sums: jax.Array) -> jax.Array:
         return sums if self.axis is None else lax.psum(sums, self.axis)

@@ -12,7 +12,7 @@ All numeric cells come before all categorical ones.
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +21,10 @@ Array = jax.Array | np.ndarray
 
 WORD_BITS = 32  # a set of categories is a bit for each, in uint32 words
 GROUP = 32  # features whose codes are adjacent in `Binned.by_row`
+WIDEST_GROUP = 2 * GROUP
 BLOCK = 256  # rows are padded to a multiple of this
+
+PLACE_GROUP, PLACE_COLUMN, PLACE_UNIT = range(3)  # the columns of `Binned.places`
 
 _LEAST_WIDTH = 4  # of `Binned.by_row`: kernels read four codes as one word
 # The parts of a histogram are padded to multiples of these, so that similar tables share one compiled program.
@@ -44,8 +47,14 @@ def _next_power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-def row_shape(features: int) -> tuple[int, int]:
-    """The groups and the width of `Binned.by_row`. The width is a power of two, so no row straddles cache lines."""
+def row_shape(features: int, *, is_only_copy: bool = False) -> tuple[int, int]:
+    """The groups and the width of `Binned.by_row`.
+
+    The width is a power of two, so that no row straddles cache lines. Where memory counts for more, up to
+    `WIDEST_GROUP` features make one group that is no wider than it must be.
+    """
+    if is_only_copy and features <= WIDEST_GROUP:
+        return 1, math.ceil(features / _LEAST_WIDTH) * _LEAST_WIDTH
     groups = math.ceil(features / GROUP)
     width = min(GROUP, max(_LEAST_WIDTH, _next_power_of_two(features)))
     return groups, width
@@ -118,13 +127,36 @@ def _cell_counts(size: Array, has_missing: Array, is_category: np.ndarray) -> Ar
     return xp.where(is_category, size + 1, numeric)
 
 
+class Entries(NamedTuple):
+    """The codes of a table that is mostly zeros, as compressed sparse rows. All arrays are int32.
+
+    An entry's *key* is its code plus its feature's `first_key`. On a mesh, each device has an equal stretch of the
+    keys, from whose start its rows count.
+
+    Attributes:
+        row_ranges: (2, rows) where each row's keys start and stop. The rows follow each other without gaps.
+        row_keys: (1, entries), ascending within a row, and padded after the last.
+        first_key: (features,) the count of all earlier features' codes.
+        absent_code: (features,) the code of a row that has no entry in the feature.
+    """
+
+    row_ranges: Any
+    row_keys: Any
+    first_key: Any
+    absent_code: Any
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Binned:
-    """The codes of all rows, twice: sums read whole rows, and splits read single columns.
+    """The codes of all rows, in one of three forms. `data/storage.py` chooses among them.
 
-    Codes are uint8, or uint16 if any feature has more than 255 bins. Rows are padded to `padded(rows)`.
-    Padding, of rows and of features, is code 0.
+    - Usually they are held twice, since sums read whole rows and splits read single columns.
+    - A large table in a CPU's memory has only `by_row`, and `places` to find a feature in it.
+    - A large table that is mostly zeros has only `entries`.
+
+    Dense codes are uint8, or uint16 if any feature has more than 255 bins. Rows are padded to `padded(rows)`.
+    Padding, of rows and of features, is code 0, or has no entries.
 
     Attributes:
         by_row: (groups, rows, width), as `row_shape` gives them. Feature f is at `[f // GROUP, :, f % GROUP]`.
@@ -132,16 +164,22 @@ class Binned:
         layout: The cells of a histogram of these rows.
         bundled: (1,) whether few-valued features share columns of `by_row` instead, as `bundles.py` arranges them.
             None for rows that are meant for an accelerator, whose program must know without looking.
+        places: (features, 3) int32 group, column and unit. A code is `by_row[group, :, column] // unit % (size + 1)`.
+        entries: The sparse form.
     """
 
     by_row: Any
     by_column: Any
     layout: Layout
     bundled: Any = None
+    places: Any = None
+    entries: Entries | None = None
 
     @property
     def padded_rows(self) -> int:
-        return self.by_column.shape[1]
+        if self.entries is not None:
+            return self.entries.row_ranges.shape[1]
+        return (self.by_row if self.by_column is None else self.by_column).shape[1]
 
     @property
     def n_features(self) -> int:

@@ -91,6 +91,7 @@ def grow(
     `penalties` are in the units of fixed point. `feature_weights` is (depth, features) float32: what each feature's
     gain is multiplied by when features are compared, and 0 for one that may not be used.
     """
+    kernels, binned = kernels.for_codes(binned)
     grower = _Grower(kernels, limits, binned, penalties, constraints, feature_weights, custom_gain)
     growth = grower.root(pairs)
     if kernels.backend.loops_are_cheap and kernels.axis is None:

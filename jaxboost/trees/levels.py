@@ -80,6 +80,7 @@ def _put(array: Array, index: Array, values: Array) -> Array:
 
 def route(kernels: Kernels, leaves: int, binned: Binned, splits: Splits) -> jax.Array:
     """The leaf of each of other rows than the tree grew on."""
+    kernels, binned = kernels.for_codes(binned)
     backend = kernels.backend
     no_channels = jnp.zeros((0, binned.padded_rows), np.float32)
     no_pairs = GradientPairs(no_channels, no_channels, jnp.zeros((2, 0), np.float32), jnp.int32(0))

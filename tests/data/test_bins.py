@@ -41,7 +41,7 @@ def assert_coded(data, X):
     np.testing.assert_array_equal(by_column.T, expected[:, :features])
     first, size = 0, np.asarray(data.binned.layout.size)
     for group in by_row:
-        column, unit, _ = bundle(size[first:], data.binned.bundled[0], np.empty(ROOM, np.int64))
+        column, unit, _ = bundle(size[first:], data.binned.bundled[0], group.shape[1], np.empty(ROOM, np.int64))
         own = slice(first, first := first + len(column))
         np.testing.assert_array_equal(group[:, column] // unit % (size[own] + 1), by_column[own].T)
     assert first == features
@@ -211,7 +211,7 @@ def test_codes_are_adopted_without_a_copy(monkeypatch):
     from jaxboost.kernels.cpu import binning
 
     made, code_rows = [], binning.code_rows
-    monkeypatch.setattr(binning, "code_rows", lambda *args, **more: made.extend(code_rows(*args, **more)) or made)
+    monkeypatch.setattr(binning, "code_rows", lambda *args: made.extend(args[-1]) or code_rows(*args))
     data = binned(awkward(1000))
     assert data.binned.by_row.unsafe_buffer_pointer() == made[0].ctypes.data
     assert data.binned.by_column.unsafe_buffer_pointer() == made[1].ctypes.data

@@ -7,7 +7,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from scipy import sparse
 
 from jaxboost.data.dataset import checked, dataset
 
@@ -92,7 +91,7 @@ def test_bad_fields_are_named_when_given_or_swapped_in(fields, message):
         ({"X": [[1, 2], [1], [1], [1]]}, "same number"),
         ({"X": X * 1j}, "complex"),
         ({"X": np.broadcast_to(0.0, (2**30 + 1, 1))}, "rows, but must"),
-        ({"X": sparse.csr_array((2**18, 2**19))}, "cells"),
+        ({"X": np.broadcast_to(0.0, (2**18, 2**19))}, "cells"),
         ({"max_bins": 1}, "max_bins"),
         ({"max_bins": 2**16}, "max_bins"),
         ({"max_bins": 25.5}, "max_bins"),

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxboost.kernels.cpu.binning import code_rows
+from jaxboost.kernels.cpu.binning import DenseCodes, code_rows
 from jaxboost.kernels.cpu.histogram import sparse
 from jaxboost.kernels.dispatch import load
 from jaxboost.kernels.layout import GROUP, Binned, Layout, row_shape
@@ -38,8 +38,9 @@ def bundled(binned):
     place = np.arange(layout.size.max())
     edges = np.where(place < layout.size[:, None] - 1, place + 1.0, np.inf)
     X = np.where(binned.by_column.T == 0, np.nan, binned.by_column.T)
-    by_row, *_ = code_rows(lambda a, b: X[a:b], rows, edges, layout.size, binned.by_row.dtype, bundled=True)
-    return Binned(by_row[:, :rows], binned.by_column, layout, np.array([True]))
+    codes = DenseCodes.blank(rows, len(edges), binned.by_row.dtype, bundled=True, by_column=True)
+    code_rows(lambda a, b: X[a:b], range(rows), edges, layout.size, codes)
+    return Binned(codes.by_row[:, :rows], binned.by_column, layout, np.array([True]))
 
 
 def whole_numbers(stats):

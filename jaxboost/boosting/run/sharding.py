@@ -14,7 +14,7 @@ _SECOND_AXIS = PartitionSpec(None, AXIS)
 # The fields that hold something for each row, wherever they are in the arguments, and the axis of their rows.
 _BY_ROW = {
     **dict.fromkeys(("y", "weight", "extra", "groups", "clipping"), _FIRST_AXIS),
-    **dict.fromkeys(("by_row", "by_column", "offset", "scores"), _SECOND_AXIS),
+    **dict.fromkeys(("by_row", "by_column", "row_ranges", "row_keys", "offset", "scores"), _SECOND_AXIS),
 }
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import jax
 
 from jaxboost.kernels.cpu import totals
-from jaxboost.kernels.cpu.histogram import build
+from jaxboost.kernels.cpu.histogram import build, entries
 from jaxboost.kernels.cpu.rows import partition, start
 from jaxboost.kernels.cpu.rows.partition import Rows
 from jaxboost.kernels.cpu.runtime import launch
@@ -41,6 +41,8 @@ class Cpu:
         return launch.Kernel().launch(launch.Plan(threads=1, tasks=0, nanoseconds=0), buffers).array
 
     def build_histograms(self, binned: Binned, rows: Rows, sums: jax.Array, siblings: Siblings) -> jax.Array:
+        if binned.entries is not None:
+            return entries.build_histograms(self.threads, binned.entries, binned.layout, rows, sums, siblings)
         return build.build_histograms(self.threads, binned, rows, sums, siblings)
 
     def best_splits(

@@ -4,19 +4,46 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from jaxboost.kernels.cpu.edge_search import EdgeGrid, count_below, edge_grid
+from jaxboost.kernels.cpu.edge_search import EdgeGrid, count_below, edge_grid, first_not_below
 from jaxboost.kernels.cpu.histogram.bundles import ROOM, bundle
 from jaxboost.kernels.cpu.runtime.host import HostKernel
 from jaxboost.kernels.cpu.runtime.language import CACHE_LINE, Array, Task, compiled, empty
 from jaxboost.kernels.cpu.runtime.threads import in_parallel
-from jaxboost.kernels.layout import padded, row_shape
+from jaxboost.kernels.layout import PLACE_COLUMN, PLACE_GROUP, PLACE_UNIT, Binned, Layout, padded, row_shape
 
 _TILE_ROWS = 256  # whose cache lines stay at hand from one feature to the next
 _BLOCK_VALUES = 2**17  # that a thread reads at a time; they fit in its second-level cache
 _BUCKETS_PER_BIN = 4  # so that few edges share one
 _MOST_BUCKETS = 2**12
-_GROUP, _COLUMN, _UNIT = range(3)  # a feature's place in `by_row`
+
+
+class DenseCodes(NamedTuple):
+    """What `code_rows` fills in. All but the last are as in `Binned`, but an absent `by_column` has no features."""
+
+    by_row: np.ndarray
+    by_column: np.ndarray
+    bundled: np.ndarray
+    places: np.ndarray
+    has_missing: np.ndarray
+
+    @classmethod
+    def blank(cls, rows: int, features: int, dtype: DTypeLike, *, bundled: bool, by_column: bool) -> "DenseCodes":
+        groups, width = row_shape(features, is_only_copy=not by_column)
+        return cls(
+            by_row=aligned_zeros((groups, padded(rows), width), dtype),
+            by_column=aligned_zeros((features if by_column else 0, padded(rows)), dtype),
+            bundled=np.array([bundled]),
+            places=np.zeros((features, 3), np.int32),
+            has_missing=np.zeros(features, bool),
+        )
+
+    def with_layout(self, layout: Layout) -> Binned:
+        bundled = self.bundled if self.bundled[0] else None
+        if len(self.by_column):
+            return Binned(self.by_row, self.by_column, layout, bundled)
+        return Binned(self.by_row, None, layout, bundled, self.places)
 
 
 class _Buffers(NamedTuple):
@@ -35,39 +62,25 @@ class _Buffers(NamedTuple):
     rows: int
     grid: EdgeGrid
     size: np.ndarray
-    bundled: bool
-    by_row: np.ndarray
-    by_column: np.ndarray
-    has_missing: np.ndarray
+    codes: DenseCodes
 
 
 def code_rows(
-    read: Callable[[int, int], np.ndarray],
-    rows: int,
-    edges: np.ndarray,
-    size: np.ndarray,
-    dtype: type,
-    *,
-    bundled: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    read: Callable[[int, int], np.ndarray], rows: range, edges: np.ndarray, size: np.ndarray, codes: DenseCodes
+) -> None:
     """The twin of `xla.binning.code_rows`, on blocks of rows, so that no float copy of the table is ever whole.
 
     Args:
         read: Gives rows `start` to `stop` as a (rows, features) array of the dtype of `edges`, in C or Fortran order.
-        rows: The number of rows.
+        rows: Those of `codes` to fill in. `read` counts from the first of them.
         edges: (features, room), ascending, each row ending in +inf.
         size: As in `Layout`.
-        dtype: The type of a code.
-        bundled: As in `Binned`.
+        codes: The whole table's.
     """
     features, room = edges.shape
-    groups, width = row_shape(features)
-    by_row = _aligned_zeros((groups, padded(rows), width), dtype)
-    by_column = _aligned_zeros((features, padded(rows)), dtype)
-    has_missing = np.zeros(features, bool)
     is_listed = edges < np.inf
     is_listed[:, 0] = True  # so that no list is empty
-    buckets = min(_BUCKETS_PER_BIN * (room + 1), _MOST_BUCKETS, max(rows, 1))
+    buckets = min(_BUCKETS_PER_BIN * (room + 1), _MOST_BUCKETS, max(len(rows), 1))
     grid = edge_grid(edges[is_listed], is_listed.sum(1), np.full(features, buckets))
     block_rows = -(-_BLOCK_VALUES // (features * _TILE_ROWS)) * _TILE_ROWS
 
@@ -79,22 +92,18 @@ def code_rows(
                 values=block.ravel("C" if is_by_rows else "F"),
                 row_stride=features if is_by_rows else 1,
                 feature_stride=1 if is_by_rows else len(block),
-                first_row=first_row,
+                first_row=rows.start + first_row,
                 rows=len(block),
                 grid=grid,
                 size=size,
-                bundled=bundled,
-                by_row=by_row,
-                by_column=by_column,
-                has_missing=has_missing,
+                codes=codes,
             )
             _code_block(buffers)
 
-    in_parallel(run, rows, block_rows)
-    return by_row, by_column, has_missing
+    in_parallel(run, len(rows), block_rows)
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that `jax.device_put` adopts without a copy."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + CACHE_LINE, np.uint8)
@@ -103,7 +112,10 @@ def _aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 
 @HostKernel
 def _code_block(buffers: _Buffers, task: Task) -> None:
-    places = _places(buffers, task)
+    _write_places(buffers, task)
+    places = buffers.codes.places
+    by_column = buffers.codes.by_column
+    tile_codes = empty(task, _TILE_ROWS, by_column.dtype)
     tile_values = empty(task, _TILE_ROWS, buffers.values.dtype)
     below = empty(task, _TILE_ROWS, np.uint32)
     row_stride = buffers.row_stride
@@ -115,32 +127,32 @@ def _code_block(buffers: _Buffers, task: Task) -> None:
             for row in range(len(values)):
                 values[row] = source[row * row_stride]
             count_below(buffers.grid, feature, values, below)
-            codes = buffers.by_column[feature][first_row:][: len(values)]
+            codes = (by_column[feature][first_row:] if len(by_column) else tile_codes)[: len(values)]
             has_missing = False
             for row in range(len(values)):
                 is_present = values[row] == values[row]
                 codes[row] = below[row] + is_present
                 has_missing |= not is_present
             if has_missing:  # other threads write here too
-                buffers.has_missing[feature] = True
-            by_row = buffers.by_row[places[feature, _GROUP]][first_row:]
-            _add_digit(codes, places[feature, _COLUMN], places[feature, _UNIT], by_row)
+                buffers.codes.has_missing[feature] = True
+            by_row = buffers.codes.by_row[places[feature, PLACE_GROUP]][first_row:]
+            _add_digit(codes, places[feature, PLACE_COLUMN], places[feature, PLACE_UNIT], by_row)
 
 
 @compiled
-def _places(buffers: _Buffers, task: Task) -> Array:
-    """(features, 3) the group, the column and the unit of each feature's digit."""
-    places = empty(task, (len(buffers.size), 3), np.int64)
+def _write_places(buffers: _Buffers, task: Task) -> None:
+    """All threads write the same values."""
+    places = buffers.codes.places
+    groups, _, width = buffers.codes.by_row.shape
     room = empty(task, ROOM, np.int64)
     feature = 0
-    for group in range(len(buffers.by_row)):
-        bundles = bundle(buffers.size[feature:], buffers.bundled, room)
+    for group in range(groups):
+        bundles = bundle(buffers.size[feature:], buffers.codes.bundled[0], width, room)
         for index in range(len(bundles.column)):
-            places[feature, _GROUP] = group
-            places[feature, _COLUMN] = bundles.column[index]
-            places[feature, _UNIT] = bundles.unit[index]
+            places[feature, PLACE_GROUP] = group
+            places[feature, PLACE_COLUMN] = bundles.column[index]
+            places[feature, PLACE_UNIT] = bundles.unit[index]
             feature += 1
-    return places
 
 
 @compiled
@@ -151,3 +163,27 @@ def _add_digit(codes: Array, column: int, unit: int, by_row: Array) -> None:
     else:
         for row in range(len(codes)):
             by_row[row, column] += codes[row] * unit
+
+
+class _EntryBuffers(NamedTuple):
+    feature: np.ndarray
+    values: np.ndarray
+    edges: np.ndarray
+    size: np.ndarray
+    codes: np.ndarray
+
+
+def code_entries(feature: np.ndarray, values: np.ndarray, edges: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """(entries,) int32 codes of values, each in its own feature. `edges` and `size` are as for `code_rows`."""
+    codes = np.empty(len(values), np.int32)
+    _code_entries(_EntryBuffers(feature.astype(np.int32, copy=False), values, edges, size, codes))
+    return codes
+
+
+@HostKernel
+def _code_entries(buffers: _EntryBuffers, task: Task) -> None:
+    for at in range(len(buffers.values)):
+        feature = buffers.feature[at]
+        value = buffers.values[at]
+        below = first_not_below(buffers.edges[feature][: buffers.size[feature]], value)
+        buffers.codes[at] = below + 1 if value == value else 0

@@ -82,3 +82,15 @@ def count_below(grid: EdgeGrid, index: int, values: Array, counts: Array) -> Non
         step >>= 1
         for row in range(len(values)):
             counts[row] += step * (edges[counts[row] + step - 1] < values[row])
+
+
+@compiled
+def first_not_below(ascending: Array, value: float) -> int:
+    """Its position, or the last position if all are below. The bisection has no branch to mispredict."""
+    first = 0
+    count = len(ascending)
+    while count > 1:
+        half = count >> 1
+        first += half * (ascending[first + half - 1] < value)
+        count -= half
+    return first

@@ -40,7 +40,7 @@ class _Request(NamedTuple):
 
     Arrays are given by their addresses. `IN_ORDER` takes `listed[k]` to be k. For uint8 codes, `first_entry[k]` is
     taken to be `k * BYTE_COLUMN_ENTRIES`, which costs no load. `columns` is at most `_CACHED_COLUMNS`, or for
-    `IN_ORDER` any multiple of `_CODES_PER_LOAD`.
+    `IN_ORDER` any multiple of `_CODES_PER_LOAD` up to `GROUP`.
     """
 
     sums: int
@@ -66,9 +66,9 @@ def add_run(task: Task, run: Run, columns: Columns, sums: Array, is_scattered: b
     if count <= _CACHED_COLUMNS:
         step = _CACHED_COLUMNS
     elif is_in_order and (fits_in_cache or is_scattered):
-        step = count - count % _CODES_PER_LOAD
-    else:
-        step = (count + 3) // 4 * 2  # half, rounded up to even, so that no load of codes passes the row's end
+        step = min(GROUP, count - count % _CODES_PER_LOAD)
+    else:  # half, rounded up to even, so that no load of codes passes the row's end
+        step = min(_CACHED_COLUMNS, (count + 3) // 4 * 2)
     adder = emitted_function(task, IN_ORDER if is_in_order else LISTED)
     for first in range(0, count, step):
         request = _Request(

@@ -29,8 +29,8 @@ class Bundles(NamedTuple):
 
 
 @compiled
-def bundle(size: Array, may_share: bool, room: Array) -> Bundles:
-    """Fill one group of columns with as many features of these sizes as fit, which is `GROUP` at least.
+def bundle(size: Array, may_share: bool, width: int, room: Array) -> Bundles:
+    """Fill one group of columns with as many features of these sizes as fit, which is its `width` at least.
 
     If columns may be shared, a feature joins the first that has room, as its highest digit.
     """
@@ -45,7 +45,7 @@ def bundle(size: Array, may_share: bool, room: Array) -> Bundles:
         at = first_open if may_share and 2 * codes <= _BYTE_VALUES else columns
         while at < columns and values[at] * codes > _BYTE_VALUES:
             at += 1
-        if at == GROUP:
+        if at == width:
             break
         if at == columns:
             values[at] = 1

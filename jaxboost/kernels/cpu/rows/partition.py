@@ -10,7 +10,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxboost.kernels.cpu.runtime.language import Array, Task, compiled, empty
+from jaxboost.kernels.cpu.rows import lookup
+from jaxboost.kernels.cpu.runtime.ffi import address
+from jaxboost.kernels.cpu.runtime.language import Array, Task, array_at, compiled, empty
 from jaxboost.kernels.cpu.runtime.launch import Kernel, Plan, result, updated
 from jaxboost.kernels.layout import Binned
 from jaxboost.kernels.ops import Splits
@@ -37,40 +39,72 @@ class Rows(NamedTuple):
 class _Split(NamedTuple):
     order: jax.Array
     ranges: jax.Array
-    by_column: jax.Array
+    codes: jax.Array | lookup.Codes
     splits: Splits
 
 
 def split(threads: int, binned: Binned, rows: Rows, splits: Splits) -> Rows:
     plan = Plan(threads, tasks=len(rows.ranges), nanoseconds=len(rows.order))
     buffers = _Split(updated(rows.order), updated(rows.ranges), binned.by_column, splits)
-    buffers = Kernel(_split_tile).launch(plan, buffers)
+    if binned.by_column is None:
+        buffers = Kernel(_look_up_and_split_tile).launch(plan, buffers._replace(codes=lookup.codes_of(binned)))
+    else:
+        buffers = Kernel(_split_tile).launch(plan, buffers)
     return Rows(buffers.order, buffers.ranges, rows.pairs)
 
 
 @compiled
 def _split_tile(buffers: _Split, task: Task) -> None:
+    by_column: Array = buffers.codes  # type: ignore[assignment]
+    right_rows = empty(task, _tile_room(buffers), np.uint32)
+    for index in range(buffers.splits.count):
+        _split_leaf(buffers, task, index, by_column[buffers.splits.feature[index]], right_rows)
+
+
+@compiled
+def _look_up_and_split_tile(buffers: _Split, task: Task) -> None:
+    """Without columns, the codes of a leaf's rows are first gathered into one."""
+    order: Array = buffers.order
+    ranges: Array = buffers.ranges[task.number]
+    right_rows = empty(task, _tile_room(buffers), np.uint32)
+    tile_codes = empty(task, _tile_room(buffers), np.uint16)
+    first_row = len(order) * task.number // len(buffers.ranges)
+    end_row = first_row + len(tile_codes)
+    codes = array_at(address(tile_codes) - first_row * tile_codes.itemsize, end_row, np.uint16)  # indexed by row
+    for index in range(buffers.splits.count):
+        leaf = ranges[buffers.splits.leaves[index, 0]]
+        for kind in range(len(leaf)):
+            rows = order[leaf[kind, START] : leaf[kind, STOP]]
+            lookup.gather(buffers.codes, buffers.splits.feature[index], rows, codes)  # type: ignore[arg-type]
+        _split_leaf(buffers, task, index, codes, right_rows)
+
+
+@compiled
+def _tile_room(buffers: _Split) -> int:
+    return len(buffers.order) // len(buffers.ranges) + 1
+
+
+@compiled
+def _split_leaf(buffers: _Split, task: Task, index: int, codes: Array, right_rows: Array) -> None:
+    """Make one of the splits in this task's tile, given the codes of its feature."""
     splits = buffers.splits
     last_left: Array = splits.last_left
     missing_left: Array = splits.missing_left
     order: Array = buffers.order
     ranges: Array = buffers.ranges[task.number]
-    right_rows = empty(task, len(order) // len(buffers.ranges) + 1, np.uint32)
-    for index in range(splits.count):
-        codes = buffers.by_column[splits.feature[index]]
-        left = ranges[splits.leaves[index, 0]]
-        right = ranges[splits.leaves[index, 1]]
-        for kind in range(len(left)):
-            rows = order[left[kind, START] : left[kind, STOP]]
-            if last_left[index] >= 0:
-                left_count = _partition_by_threshold(rows, right_rows, codes, last_left[index], missing_left[index])
-            else:
-                left_count = _partition_by_set(rows, right_rows, codes, splits.categories[index], missing_left[index])
-            for at in range(len(rows) - left_count):
-                rows[left_count + at] = right_rows[at]
-            right[kind, STOP] = left[kind, STOP]
-            right[kind, START] = left[kind, START] + left_count
-            left[kind, STOP] = right[kind, START]
+    left = ranges[splits.leaves[index, 0]]
+    right = ranges[splits.leaves[index, 1]]
+    for kind in range(len(left)):
+        rows = order[left[kind, START] : left[kind, STOP]]
+        if last_left[index] >= 0:
+            left_count = _partition_by_threshold(rows, right_rows, codes, last_left[index], missing_left[index])
+        else:
+            left_count = _partition_by_set(rows, right_rows, codes, splits.categories[index], missing_left[index])
+        for at in range(len(rows) - left_count):
+            rows[left_count + at] = right_rows[at]
+        right[kind, STOP] = left[kind, STOP]
+        right[kind, START] = left[kind, START] + left_count
+        left[kind, STOP] = right[kind, START]
 
 
 @compiled
