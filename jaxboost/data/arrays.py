@@ -14,6 +14,7 @@ ColumnLike: TypeAlias = Any  # an entry for each row: an array, a series or a li
 Array: TypeAlias = Any
 
 _HOST_MEMORY = (1, 3, 11)  # DLPack's kDLCPU, kDLCUDAHost and kDLROCMHost
+_ALIGNMENT = 256  # bytes, of all that CUDA allocates
 
 
 def is_tracer(value: object) -> bool:
@@ -35,10 +36,18 @@ def imported(values: ColumnLike) -> ColumnLike:
             return np.asarray(values) if hasattr(values, "__array__") else np.from_dlpack(values)
         require_unforked()
         with jax.enable_x64(True):
-            values = jax.dlpack.from_dlpack(values)
+            values = jax.dlpack.from_dlpack(_compact(values))  # with copy=True, JAX would read it on the host
     if jax.dtypes.canonicalize_dtype(values.dtype) != values.dtype:
         return np.asarray(values)
     return values
+
+
+def _compact(values: ColumnLike) -> ColumnLike:
+    """A CuPy or PyTorch array, copied on its device if it is a view with gaps or an odd start, which XLA refuses."""
+    interface = getattr(values, "__cuda_array_interface__", None)
+    if interface is None or (interface.get("strides") is None and interface["data"][0] % _ALIGNMENT == 0):
+        return values
+    return values.new_empty(values.shape).copy_(values) if hasattr(values, "new_empty") else values.copy()
 
 
 def as_numpy(values: ColumnLike) -> np.ndarray:
