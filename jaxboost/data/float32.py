@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxboost.data.arrays import Array, is_tracer
 from jaxboost.data.table import Table
-from jaxboost.data.words import from_words
+from jaxboost.data.words import from_bits, from_words, to_bits
 
 _SINGLE = np.finfo(np.float32)
 _SHARE = 16  # an edge may pass one in so many of the values of the bin above it
@@ -24,10 +24,10 @@ def snap(edges: Array, ordered: Array) -> Array:
         return edges
     xp = edges.__array_namespace__()
     # In bits, since XLA may skip a cast to float32 and back. Ties round to even.
-    bits = edges.view(np.int64)
+    bits = to_bits(edges)
     rounded = (bits + (_HALF_STEP - 1) + (bits >> _DROPPED_BITS & 1)) >> _DROPPED_BITS
     reach = _HALF_STEP - (rounded & 1)
-    raised = ((rounded << _DROPPED_BITS) + xp.where(bits < 0, -reach, reach)).view(np.float64)
+    raised = from_bits((rounded << _DROPPED_BITS) + xp.where(bits < 0, -reach, reach))
     is_normal = (abs(edges) >= _SINGLE.tiny) & (abs(edges) < _SINGLE.max)
     raised = xp.where(is_normal, raised, edges)
     rows_below = xp.searchsorted(ordered, edges, side="right")

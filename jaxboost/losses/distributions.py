@@ -6,11 +6,11 @@ Every score is unconstrained, and the first one places the distribution: an offs
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from jaxboost.losses.counts import POSITIVE
 from jaxboost.losses.loss import Domain, Loss
+from jaxboost.losses.special import gammaln
 
 # Degrees of freedom and sizes are infinite for normal and Poisson data. Their logs count as at most this.
 MAX_LOG_SHAPE = 12.0

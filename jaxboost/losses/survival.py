@@ -7,10 +7,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import log_ndtr
 from jax.typing import ArrayLike
 
 from jaxboost.losses.loss import Domain, Loss, between
+from jaxboost.losses.special import log_ndtr
 
 _EXTREME_LOWEST = -15  # below which the extreme value distribution's log CDF is z, to float32's precision
 _EXTREME_HIGHEST = 5  # above which it is 0

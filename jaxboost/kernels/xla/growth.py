@@ -14,6 +14,7 @@ from jaxboost.kernels.layout import BLOCK, WORD_BITS, Array, Binned, Layout
 from jaxboost.kernels.ops import COARSE, GOLDEN, BestSplits, GradientPairs, Scoring, Siblings, Splits
 from jaxboost.kernels.xla.binning import codes_at
 from jaxboost.kernels.xla.cells import code_start, cumulate, owners
+from jaxboost.kernels.xla.powers import exponent_of, power_of_two
 from jaxboost.kernels.xla.search import best_splits
 
 _FLOAT32_BITS = 24  # of precision
@@ -200,7 +201,7 @@ class Xla:
         dtype = values.dtype
         magnitude = jnp.where(jnp.isnan(values), jnp.inf, abs(values))
         largest = self.by_leaf(magnitude, leaf, leaves, highest=True)
-        _, exponent = jnp.frexp(jnp.clip(largest, _LEAST_SCALE, jnp.finfo(dtype).max))
+        exponent = exponent_of(jnp.maximum(largest, _LEAST_SCALE))
         # 2^±exponent need not be a normal float, so a small factor is applied apart, here and below.
         fractions = values * power_of_two(2 - exponent, dtype)[leaf] / 4
         digit_bits = min(_FLOAT32_BITS, _SUM_BITS - (len(leaf) - 1).bit_length())
@@ -231,14 +232,7 @@ def _from_digits(digit_sums: jax.Array, digit_bits: int, dtype: DTypeLike) -> ja
     return add_exactly(jnp.stack(terms))
 
 
-def power_of_two(exponent: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """For the exponents of normal floats. `jnp.ldexp` may go through `pow`, which an accelerator approximates."""
-    info = jnp.finfo(dtype)
-    biased = (exponent + info.maxexp - 1).astype(f"int{info.bits}")
-    return lax.bitcast_convert_type(biased << info.nmant, dtype)
-
-
-def add_exactly(terms: jax.Array, *, unroll: bool = False) -> jax.Array:
+def add_exactly(terms: jax.Array) -> jax.Array:
     """Sum along axis 0 in twice the precision (Knuth's two-sum): the rounded sum, stacked on what it leaves out."""
 
     def add(total: jax.Array, term: jax.Array) -> tuple[jax.Array, None]:
@@ -248,5 +242,5 @@ def add_exactly(terms: jax.Array, *, unroll: bool = False) -> jax.Array:
         rounded = high + low
         return jnp.stack([rounded, low - (rounded - high)]), None
 
-    total, _ = lax.scan(add, jnp.zeros((2, *terms.shape[1:]), terms.dtype), terms, unroll=unroll)
+    total, _ = lax.scan(add, jnp.zeros((2, *terms.shape[1:]), terms.dtype), terms)
     return total
