@@ -1,8 +1,8 @@
 """Memory on large tables, beside the leanest rival: python benchmarks/memory.py [case ...] [--scale 0.1]
 
 Each library runs in a process of its own. Memory is the rise of its peak over the input, from raw input to a model.
-jaxboost runs once before, on the same table, so that its kernels and stages are in the disk cache. The cases that are
-read from disk write Parquet files into the temporary folder first: 3.4 GB at full scale.
+jaxboost runs once before, so that its kernels and stages are in the disk cache, and its time is that of a second fit.
+The case "disk" is long, so it is run just once. It writes 3.4 GB of Parquet files into the temporary folder.
 """
 
 import argparse
@@ -113,6 +113,11 @@ def from_disk(folder, library):
     return job, (fit, lambda model, X: model.inplace_predict(X, predict_type="margin"))
 
 
+def timed(fit):
+    wall, cpu = time.perf_counter(), time.process_time()
+    return fit(), {"seconds": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+
+
 def measure(case, library, scale, folder):
     _, make, rows, *sizes = CASES[case]
     if make is None:
@@ -122,11 +127,10 @@ def measure(case, library, scale, folder):
         fit, predict = CONTENDERS[library](job)
     pathlib.Path("/proc/self/clear_refs").write_text("5")  # forget the peak of making the data
     before = peak_mib()
-    model = fit()
+    model, seconds = timed(fit)
     memory = peak_mib() - before
-    start = time.perf_counter(), time.process_time()
-    fit()
-    seconds = {"seconds": time.perf_counter() - start[0], "cpu": time.process_time() - start[1]}
+    if library == "jaxboost" and make is not None:  # the others have nothing to load or compile
+        model, seconds = timed(fit)
     loss = LOSSES[job.loss](np.asarray(predict(model, job.X_test)), job.y_test).mean()
     return {"memory": memory, **seconds, "loss": float(loss)}
 
@@ -136,11 +140,11 @@ def compare(case, scale, folder):
     if make is None:
         write_files(folder, int(rows * scale), *sizes)
     results = {}
-    for library in "jaxboost", rival, "jaxboost":
+    for library in ["jaxboost"] * (1 if make is None else 2) + [rival]:
         command = [sys.executable, __file__, case, f"--scale={scale}", f"--library={library}", f"--folder={folder}"]
         results[library] = json.loads(subprocess.check_output(command))
     for library, result in results.items():
-        line = "{memory:6.0f} MiB, warm {seconds:6.2f} s, CPU {cpu:6.2f} s, loss {loss:.4f}".format(**result)
+        line = "{memory:6.0f} MiB, {seconds:6.2f} s, CPU {cpu:6.2f} s, loss {loss:.4f}".format(**result)
         print(f"{case:8} {library:9} {line}", flush=True)
 
 

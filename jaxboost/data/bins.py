@@ -51,8 +51,7 @@ def find_edges(table: Stream | jax.Array, columns: Schema, live: Any, max_bins: 
 
 def _host_edges(table: Stream, columns: Schema, live: Any, max_bins: int | None, hosts: Hosts) -> np.ndarray:
     is_category = np.array([column.kind == "category" for column in columns])
-    is_sparse = any(hosts.gather(table.is_sparse)) and storage.is_mostly_zeros(table, len(columns), hosts)
-    find = sparse_edges.find_edges if is_sparse else _dense_edges
+    find = sparse_edges.find_edges if storage.is_mostly_zeros(table, len(columns), hosts) else _dense_edges
     edges, is_crowded = find(table, is_category, live, max_bins, hosts)
     if max_bins is None:
         _require_exact(is_crowded, columns)
@@ -205,7 +204,7 @@ def _code_on_host(
     def limits(dtype: np.dtype) -> np.ndarray:
         return _limits(_floor(from_words(edges[:, : size.max()]), dtype), columns)
 
-    if storage.is_mostly_zeros(table, len(columns), hosts):
+    if storage.suits_entries(table, len(columns), hosts):
         return storage.code_sparse(table, limits, size, live, hosts)
     return storage.code_dense(table, limits, edges, size, live, hosts)
 

@@ -1,4 +1,4 @@
-"""The bin edges of a large sparse matrix, in time that follows its entries.
+"""The bin edges of a large table that is mostly zeros, in time that follows its entries.
 
 Every node's histogram has a cell for each bin. With a bin for each distinct value, there would be about as many cells
 as the whole table has entries, so a column's bins are limited by its entries too.
@@ -8,12 +8,14 @@ import numpy as np
 
 from jaxboost.config import MAX_BINS
 from jaxboost.data.edges import between
+from jaxboost.data.float32 import snap
 from jaxboost.data.hosts import Hosts
 from jaxboost.data.table import SparseRows, Stream
 
 _SAMPLE_ROWS = 2**18  # far more than for a dense table, since a column has entries in few of them
 _ENTRIES_PER_BIN = 8
 _LEAST_BINS = 16
+_LEAST_SNAPPED_ENTRIES = 1024  # in a column of fewer, rounding to float32 hardly ever carries one across an edge
 _CHUNK_ENTRIES = 2**17  # that are sorted at a time
 _CHUNK_FEATURES = 2**16  # whose numbers NumPy sorts by radix
 
@@ -61,13 +63,20 @@ def _edges_of(columns: SparseRows, max_bins: int | None) -> tuple[np.ndarray, np
     gaps = np.flatnonzero((feature[:-1] == feature[1:]) & (values[:-1] < values[1:]))
     owner = feature[gaps]
     is_crowded = np.bincount(owner, minlength=features) >= bins
-    entries_below = gaps + 1 - (entries.cumsum() - entries)[owner]
+    first_entry = entries.cumsum() - entries
+    entries_below = gaps + 1 - first_entry[owner]
     quantile = entries_below * (bins[owner] - 2) // entries[owner]
     is_first = np.diff(owner, prepend=-1) != 0
     follows_quantile = quantile > np.where(is_first, 0, np.roll(quantile, 1))
     is_beside_zero = (values[gaps + 1] == 0) & (bins[owner] > 2) | (values[gaps] == 0)
     gaps = gaps[~is_crowded[owner] | follows_quantile | is_beside_zero]
-    return between(values[gaps], values[gaps + 1]), np.bincount(feature[gaps], minlength=features), is_crowded
+    edges = between(values[gaps], values[gaps + 1])
+    counts = np.bincount(feature[gaps], minlength=features)
+    first_edge = counts.cumsum() - counts
+    for index in np.flatnonzero(is_crowded & (entries >= _LEAST_SNAPPED_ENTRIES)):
+        own = edges[first_edge[index] :][: counts[index]]
+        own[:] = snap(np.pad(own, (0, 1), constant_values=np.inf), values[first_entry[index] :][: entries[index]])[:-1]
+    return edges, counts, is_crowded
 
 
 def _sorted_values(columns: SparseRows) -> tuple[np.ndarray, np.ndarray]:

@@ -36,15 +36,18 @@ class Stored(NamedTuple):
 
 
 def is_mostly_zeros(table: Stream, features: int, hosts: Hosts) -> bool:
-    """Whether a table is large and sparse enough to be kept as `Entries`."""
+    """Whether a table is large and sparse enough to be read by its entries, the values that are not 0."""
     if features < _LEAST_SPARSE_FEATURES or _cells(table, features, hosts) < LEAST_SPARSE_CELLS:
-        return False
-    is_sparse = any(hosts.gather(table.is_sparse))
-    if not is_sparse and jax.default_backend() != "cpu":  # an accelerator's own kernels read dense codes
         return False
     with hosts.together():
         share = table.nonzero_share()
     return max(hosts.gather(share)) <= _MOST_SPARSE_SHARE
+
+
+def suits_entries(table: Stream, features: int, hosts: Hosts) -> bool:
+    """An accelerator's own kernels read dense codes, so there a table that came dense stays so."""
+    may_be_entries = jax.default_backend() == "cpu" or any(hosts.gather(table.is_sparse))
+    return may_be_entries and is_mostly_zeros(table, features, hosts)
 
 
 def _cells(table: Stream, features: int, hosts: Hosts) -> int:

@@ -30,11 +30,12 @@ _LEAST_WIDTH = 4  # of `Binned.by_row`: kernels read four codes as one word
 # The parts of a histogram are padded to multiples of these, so that similar tables share one compiled program.
 _NUMERIC_CELLS_STEP = 1024
 _CATEGORY_CELLS_STEP = 128
+_LONGEST_STEP = 2**17  # more padding would cost a large fit more time and memory than compiling does
 
 
 def padded(size: int, smallest: int = BLOCK, steps: int = 8) -> int:
     """The next of a few sizes, `steps` to a doubling, so that similar inputs share one compiled program."""
-    step = max(smallest, _next_power_of_two(max(size, 2)) // (2 * steps))
+    step = max(smallest, min(_LONGEST_STEP, _next_power_of_two(max(size, 2)) // (2 * steps)))
     return max(1, math.ceil(size / step)) * step
 
 

@@ -54,9 +54,8 @@ def mesh_of(devices):
 def test_codes_are_kept_through_taking_rows_and_adding_features(form, devices):
     X, y = table()
     options = {"categorical": CATEGORICAL, "groups": np.arange(ROWS) % 50, "mesh": mesh_of(devices)}
-    twice = jb.dataset(X, y, **options)
     data = in_form(form, X, y, **options)
-    assert_array_equal(data.binned.layout.cells, twice.binned.layout.cells)
+    twice = jb.dataset(X, y, like=data, **options)
     assert data.fits_float32 == twice.fits_float32
     rows = np.random.default_rng(1).integers(0, ROWS, 500)
     more = np.arange(1000).reshape(2, 500) % [[3], [301]]
@@ -88,8 +87,9 @@ def test_plain_jax_finds_the_codes(form):
 )
 def test_kernels_give_the_sums_of_codes_that_are_kept_twice(form, backend, features, channels):
     X, y = table(features)
-    twice = jb.dataset(X, y, categorical=CATEGORICAL).binned
-    binned = in_form(form, X, y, categorical=CATEGORICAL).binned
+    data = in_form(form, X, y, categorical=CATEGORICAL)
+    binned = data.binned
+    twice = jb.dataset(X, y, like=data).binned
     layout = twice.layout
     rng = np.random.default_rng(2)
     h, g = np.float32(256) * rng.integers(0, 4, (2, channels, twice.padded_rows)).astype(np.float32)
@@ -152,12 +152,20 @@ def test_a_sparse_matrix_gets_bins_by_its_entries(max_bins):
             assert_array_equal(edges, midpoints)
             continue
         assert len(edges) < bins
-        assert np.isin(edges, midpoints).all()
+        assert (abs(edges[:, None] / midpoints[None] - 1).min(1) < 1e-6).all()
         codes = np.searchsorted(edges, values)
         if bins > 3:
             assert not np.isin(codes[values != 0], np.searchsorted(edges, 0)).any()
         if bins > 3 and feature % 2 == 0:
             assert np.bincount(codes[values != 0]).max() <= np.count_nonzero(values) / (bins - 2) + 2
+
+
+def test_a_dense_table_of_mostly_zeros_is_binned_as_the_sparse_matrix_is():
+    X, y = table()
+    dense, matrix = (in_form("entries", form, y, categorical=CATEGORICAL) for form in (X, sparse.csc_array(X)))
+    jax.tree.map(assert_array_equal, dense, matrix)
+    has_missing = np.asarray(dense.binned.layout.cells > dense.binned.layout.size)
+    assert_array_equal(has_missing, np.isnan(X).any(0))
 
 
 def test_a_column_without_entries_in_the_sample_can_still_be_split(monkeypatch):
