@@ -1,5 +1,6 @@
 """Scores and leaves for new rows: from the CPU kernel when all is on the host, otherwise from its XLA twin."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from jaxboost.data.alignment import require_aligned
 from jaxboost.data.arrays import Array, ColumnLike, TableLike, imported, is_tracer
 from jaxboost.data.rows import as_numbers, checked_extra, named_columns
 from jaxboost.data.schema import Schema
+from jaxboost.data.table import Sparse, Table
 from jaxboost.data.words import floor_words, to_words
 from jaxboost.fork import require_unforked
 from jaxboost.kernels.xla import forest as xla
@@ -19,7 +21,7 @@ from jaxboost.losses.links import apply_link, named_arguments
 from jaxboost.model.tree import Tree
 
 if TYPE_CHECKING:
-    from jaxboost.kernels.cpu.predict.forest import Forest
+    from jaxboost.kernels.cpu.predict.forest import Entries, Forest
 
 _CHUNK_CELLS = 2**20  # of the input, converted at a time by each thread
 _THREAD_WORK = 2**18  # rows times trees and columns that are worth starting a thread for
@@ -167,21 +169,34 @@ def _host_scores(model: Ensemble, X: TableLike, n_rounds: Array) -> np.ndarray:
 
 
 def _in_chunks(
-    run: Callable[[np.ndarray, np.ndarray], object], table: tables.Table, result: np.ndarray, model: Ensemble
+    run: "Callable[[np.ndarray | Entries, np.ndarray], object]", table: Table, result: np.ndarray, model: Ensemble
 ) -> None:
     """Call `run(rows of the table, those of the result)` for all rows, on threads if there are enough."""
     from jaxboost.kernels.cpu.predict.forest import BLOCK
     from jaxboost.kernels.cpu.runtime.threads import in_parallel
 
-    chunk = BLOCK * max(1, _CHUNK_CELLS // (BLOCK * max(1, len(model.columns))))
+    read: Callable[[int, int], np.ndarray | Entries] = table.block
+    cells_in_row = len(model.columns)
+    if isinstance(table, Sparse) and not table.replaced:
+        read = functools.partial(_entries, table)
+        cells_in_row = table.matrix.nnz // max(1, table.n_rows)
+    chunk = BLOCK * max(1, _CHUNK_CELLS // (BLOCK * max(1, cells_in_row)))
 
     def run_range(first: int, last: int) -> None:
         for start in range(first, last, chunk):
             stop = min(start + chunk, last)
-            run(table.block(start, stop), result[start:stop])
+            run(read(start, stop), result[start:stop])
 
-    work = BLOCK * (len(model._forest.trees) + len(model.columns))
+    work = BLOCK * (len(model._forest.trees) + cells_in_row)
     in_parallel(run_range, table.n_rows, BLOCK * max(1, _THREAD_WORK // work))
+
+
+def _entries(table: Sparse, start: int, stop: int) -> "Entries":
+    from jaxboost.kernels.cpu.predict.forest import Entries
+
+    rows = table.matrix[start:stop].astype(np.float64)
+    rows.sum_duplicates()
+    return Entries(rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data)
 
 
 def _xla_host_scores(model: Ensemble, X: TableLike, n_rounds: Array, temperature: np.ndarray | None) -> np.ndarray:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from jaxboost.kernels.cpu.predict import forest
 from jaxboost.kernels.cpu.runtime import threads
@@ -74,6 +75,19 @@ def test_results_depend_on_neither_batch_nor_threads(columns, monkeypatch):
     assert len(forest._predict.signatures) == compiled
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(np.concatenate(list(pool.map(copy.copy(model).predict, np.split(X, 8)))), whole)
+
+
+@pytest.mark.parametrize("columns", [columns_of(0, 0), columns_of(*[0] * 300), MIXED])
+def test_sparse_rows_equal_dense_ones(columns):
+    rng = np.random.default_rng(5)
+    model = random_model(rng, columns, (10, 2), 8, 60, cuts=np.r_[0, rng.normal(size=900)], stop=0.05)
+    X = random_rows(rng, columns, 1100) * (rng.random((1100, len(columns))) < 0.3)
+    matrix = sparse.csr_array(X)
+    halves = sparse.csr_array((matrix.data.repeat(2) / 2, matrix.indices.repeat(2), 2 * matrix.indptr), X.shape)
+    for same in matrix, halves, matrix.tocoo():
+        assert_array_equal(model.predict(same), model.predict(X))
+    assert halves.nnz == 2 * matrix.nnz
+    assert_array_equal(model.apply(matrix[:3]), model.apply(X[:3]))
 
 
 @pytest.mark.parametrize(("shape", "outputs"), [((4,), ()), ((4,), (2,)), ((4, 2), ())])

@@ -28,7 +28,7 @@ from jaxboost.kernels.cpu.predict.tables import (
 )
 from jaxboost.kernels.cpu.predict.top_levels import LANES, run_masked_subtree, run_subtree
 from jaxboost.kernels.cpu.runtime.host import HostKernel
-from jaxboost.kernels.cpu.runtime.language import Array, Task, compiled, empty
+from jaxboost.kernels.cpu.runtime.language import Array, Task, compiled, empty, zeros
 
 _FEWEST_VECTOR_ROWS = 24  # a subtree costs as much for one row as for a vector of them, so fewer rows walk
 _COLUMNS_PER_READ = 16  # a cache line of float32, so that a wide table's lines are fetched once
@@ -46,6 +46,28 @@ class _Buffers(NamedTuple):
     X: np.ndarray
     scores: np.ndarray
     leaves: np.ndarray
+
+
+class Entries(NamedTuple):
+    """Rows whose other values are 0, in the CSR format. No row has a feature twice.
+
+    Attributes:
+        starts: (rows + 1,) int64, where each row's entries start.
+        features: (entries,) int64.
+        values: (entries,) float64.
+    """
+
+    starts: np.ndarray
+    features: np.ndarray
+    values: np.ndarray
+
+
+class _SparseBuffers(NamedTuple):
+    """`dense.X` has no columns. `first_lists` has, for each entry, the first list that may be of its feature."""
+
+    dense: _Buffers
+    entries: Entries
+    first_lists: np.ndarray
 
 
 class _Block(NamedTuple):
@@ -66,20 +88,80 @@ class _Block(NamedTuple):
     sums: Array
 
 
-def sum_leaves(forest: Forest, n_trees: int, X: np.ndarray, scores: np.ndarray) -> None:
-    """Write the summed leaves of the first trees into `scores` (rows, outputs). X is (rows, features), C-ordered."""
-    _predict(_Buffers(forest, n_trees, X, scores, _NO_LEAVES))
+def sum_leaves(forest: Forest, n_trees: int, X: np.ndarray | Entries, scores: np.ndarray) -> None:
+    """Write the summed leaves of the first trees into `scores` (rows, outputs).
+
+    X is (rows, features) and C-ordered. For a forest without categorical splits, it may be `Entries`.
+    """
+    _run(forest, n_trees, X, scores, _NO_LEAVES)
 
 
-def find_leaves(forest: Forest, X: np.ndarray, leaves: np.ndarray) -> None:
+def find_leaves(forest: Forest, X: np.ndarray | Entries, leaves: np.ndarray) -> None:
     """Write the leaf of each row in each tree into `leaves` (rows, trees)."""
-    _predict(_Buffers(forest, leaves.shape[1], X, _NO_SCORES, leaves))
+    _run(forest, leaves.shape[1], X, _NO_SCORES, leaves)
+
+
+def _run(forest: Forest, n_trees: int, X: np.ndarray | Entries, scores: np.ndarray, leaves: np.ndarray) -> None:
+    if isinstance(X, Entries):
+        dense = _Buffers(forest, n_trees, np.empty((len(X.starts) - 1, 0)), scores, leaves)
+        _predict_sparse(_SparseBuffers(dense, X, np.searchsorted(forest.features, X.features)))
+    else:
+        _predict(_Buffers(forest, n_trees, X, scores, leaves))
 
 
 @HostKernel
 def _predict(buffers: _Buffers, task: Task) -> None:
+    room = _new_block(buffers, task)
+    columns = empty(task, (_COLUMNS_PER_READ, BLOCK + _COLUMNS_PER_READ), buffers.X.dtype)
+    for first_row in range(0, len(buffers.X), BLOCK):
+        block = _block_at(room, first_row, len(buffers.X))
+        _code_block(buffers, block, columns)
+        _predict_block(buffers, block)
+
+
+@HostKernel
+def _predict_sparse(buffers: _SparseBuffers, task: Task) -> None:
+    """The strips hold the codes of 0. Each block writes its entries into them, and afterwards takes them back."""
+    dense = buffers.dense
+    room = _new_block(dense, task)
+    zero = zeros(task, 1, np.float64)
+    zero_codes = empty(task, len(dense.forest.features), np.int8)
+    for index in range(len(zero_codes)):
+        count_below(dense.forest.thresholds, index, zero, room.nodes[0])
+        zero_codes[index] = room.nodes[0, 0] - BYTE_BIAS
+        for strip in range(2 * index, 2 * index + 2):
+            for row in range(min(BLOCK, len(dense.X))):
+                room.strips[strip * STRIDE + row] = zero_codes[index]
+    for first_row in range(0, len(dense.X), BLOCK):
+        block = _block_at(room, first_row, len(dense.X))
+        _write_entries(buffers, block, zero_codes, False)
+        _predict_block(dense, block)
+        _write_entries(buffers, block, zero_codes, True)
+
+
+@compiled
+def _write_entries(buffers: _SparseBuffers, block: _Block, zero_codes: Array, as_zeros: bool) -> None:
+    forest = buffers.dense.forest
+    entries = buffers.entries
+    for row in range(block.rows):
+        for entry in range(entries.starts[block.first_row + row], entries.starts[block.first_row + row + 1]):
+            index = buffers.first_lists[entry]
+            while index < len(forest.features) and forest.features[index] == entries.features[entry]:
+                strips = block.strips[2 * index * STRIDE + row :]
+                if as_zeros:
+                    strips[0] = zero_codes[index]
+                    strips[STRIDE] = zero_codes[index]
+                else:
+                    value = entries.values[entry : entry + 1]
+                    count_below(forest.thresholds, index, value, block.nodes[0])
+                    _write_list_strips(value, block.nodes[0], strips)
+                index += 1
+
+
+@compiled
+def _new_block(buffers: _Buffers, task: Task) -> _Block:
+    """The room for a block, as yet of no rows."""
     forest = buffers.forest
-    scores = buffers.scores
     list_strips = 2 * len(forest.thresholds.places)
     categorical = len(forest.category_counts)
     # A leaf reads the first strip, so there is always one.
@@ -87,19 +169,27 @@ def _predict(buffers: _Buffers, task: Task) -> None:
     wide_strips = empty(task, (list_strips + categorical) * STRIDE if categorical else 0, np.uint16)
     top_nodes = empty(task, BLOCK, np.int8)
     nodes = empty(task, (_TREES_PER_PASS, BLOCK), np.uint32)
-    sums = empty(task, (scores.shape[1], BLOCK), np.float64)
-    columns = empty(task, (_COLUMNS_PER_READ, BLOCK + _COLUMNS_PER_READ), buffers.X.dtype)
-    for first_row in range(0, len(buffers.X), BLOCK):
-        rows = min(BLOCK, len(buffers.X) - first_row)
-        block = _Block(first_row, rows, strips, wide_strips, top_nodes, nodes, sums)
-        _code_block(buffers, block, columns)
-        for output in range(len(sums)):
-            for row in range(rows):
-                sums[output, row] = 0
-        _run_trees(buffers, block)
-        for output in range(len(sums)):
-            for row in range(rows):
-                scores[first_row + row, output] = sums[output, row]
+    sums = empty(task, (buffers.scores.shape[1], BLOCK), np.float64)
+    return _Block(0, 0, strips, wide_strips, top_nodes, nodes, sums)
+
+
+@compiled
+def _block_at(room: _Block, first_row: int, n_rows: int) -> _Block:
+    rows = min(BLOCK, n_rows - first_row)
+    return _Block(first_row, rows, room.strips, room.wide_strips, room.top_nodes, room.nodes, room.sums)
+
+
+@compiled
+def _predict_block(buffers: _Buffers, block: _Block) -> None:
+    """Write the results of rows whose strips are filled."""
+    sums = block.sums
+    for output in range(len(sums)):
+        for row in range(block.rows):
+            sums[output, row] = 0
+    _run_trees(buffers, block)
+    for output in range(len(sums)):
+        for row in range(block.rows):
+            buffers.scores[block.first_row + row, output] = sums[output, row]
 
 
 @compiled
