@@ -177,9 +177,9 @@ def _in_chunks(
 
     read: Callable[[int, int], np.ndarray | Entries] = table.block
     cells_in_row = len(model.columns)
-    if isinstance(table, Sparse) and not table.replaced:
+    if isinstance(table, Sparse) and table.n_rows and not table.replaced:
         read = functools.partial(_entries, table)
-        cells_in_row = table.matrix.nnz // max(1, table.n_rows)
+        cells_in_row = table.row_values()
     chunk = BLOCK * max(1, _CHUNK_CELLS // (BLOCK * max(1, cells_in_row)))
 
     def run_range(first: int, last: int) -> None:
@@ -194,9 +194,8 @@ def _in_chunks(
 def _entries(table: Sparse, start: int, stop: int) -> "Entries":
     from jaxboost.kernels.cpu.predict.forest import Entries
 
-    rows = table.matrix[start:stop].astype(np.float64)
-    rows.sum_duplicates()
-    return Entries(rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data)
+    rows = table.sparse_rows(start, stop)
+    return Entries(rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data.astype(np.float64))
 
 
 def _xla_host_scores(model: Ensemble, X: TableLike, n_rounds: Array, temperature: np.ndarray | None) -> np.ndarray:

@@ -86,6 +86,7 @@ def test_sparse_rows_equal_dense_ones(columns):
     halves = sparse.csr_array((matrix.data.repeat(2) / 2, matrix.indices.repeat(2), 2 * matrix.indptr), X.shape)
     for same in matrix, halves, matrix.tocoo():
         assert_array_equal(model.predict(same), model.predict(X))
+    assert model.predict(matrix[:0]).shape == (0, 2)
     assert halves.nnz == 2 * matrix.nnz
     assert_array_equal(model.apply(matrix[:3]), model.apply(X[:3]))
 
