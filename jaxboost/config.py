@@ -32,17 +32,19 @@ _CHOICES = {
 }
 _METHODS = ("auto", "newton", "gradient")
 _MAX_ROUNDS = 2**31 - 1
+_SEEDS = 2**32
 _COUNTS = {
     "max_depth": (1, MAX_DEPTH),
     "max_leaves": (2, MAX_LEAVES),
     "early_stopping_rounds": (1, _MAX_ROUNDS),
-    "random_state": (0, 2**32 - 1),
+    "random_state": (0, _SEEDS - 1),
 }
 _FRACTIONS = ("subsample", "colsample_bytree", "colsample_bylevel")
 _PENALTIES = ("reg_lambda", "reg_alpha", "leaf_penalty", "min_child_weight", "feature_reuse_penalty")
 # What None means in a plain fit. An automatic one chooses these.
 PLAIN = {"learning_rate": 0.1, "max_depth": 6, **dict.fromkeys(_FRACTIONS, 1.0), "target_statistics": False}
 _PLAIN_ROUNDS = 100
+_CHOSEN = "best_"
 _OPTIONAL = ("max_leaves", "early_stopping_rounds", "reg_lambda", "min_child_weight", "feature_reuse_penalty", *PLAIN)
 TRACED = ("learning_rate", *_PENALTIES, *_FRACTIONS, "intercept", "random_state")
 
@@ -152,6 +154,10 @@ class Config:
             filled["n_estimators"] = _PLAIN_ROUNDS
         return cast(PlainConfig, dataclasses.replace(self, **filled) if filled else self)
 
+    def reseeded(self, index: int) -> "Config":
+        """For one of several fits that should not sample alike."""
+        return dataclasses.replace(self, random_state=(int(self.random_state) + index) % _SEEDS)
+
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:
             raise ValueError(f"{name} must be {wanted}, but is {getattr(self, name)!r}.")
@@ -178,6 +184,18 @@ class PlainConfig(Config):
     colsample_bytree: Number
     colsample_bylevel: Number
     target_statistics: bool
+
+
+def recorded_params(chosen: Mapping[str, float]) -> dict[str, np.ndarray]:
+    """What an automatic fit chose, as entries of `Model.resume`."""
+    return {_CHOSEN + name: np.asarray(value, np.float32) for name, value in chosen.items()}
+
+
+def read_params(resume: Mapping[str, Any]) -> dict[str, int | float | bool]:
+    """The inverse of `recorded_params`. Chosen numbers have few digits, so float32 holds them exactly enough."""
+    kinds = {"n_estimators": int, "max_leaves": int, **{name: type(value) for name, value in PLAIN.items()}}
+    stored = {name: resume[_CHOSEN + name] for name in kinds if _CHOSEN + name in resume}
+    return {name: kinds[name](round(float(value), 6)) for name, value in stored.items()}
 
 
 def checked_config(config: object) -> Config:

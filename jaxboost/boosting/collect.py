@@ -11,7 +11,6 @@ from jax.tree_util import KeyPath
 from jaxboost.boosting.loop import Record
 from jaxboost.boosting.problem import Problem
 from jaxboost.boosting.review import final_status
-from jaxboost.boosting.run.replay import Flat, stacks
 from jaxboost.boosting.run.transforms import compiled
 from jaxboost.boosting.state import State
 from jaxboost.choice import AUTO_RULES, RULES
@@ -27,26 +26,8 @@ from jaxboost.trees import levels
 
 Stacked = TypeVar("Stacked")
 
-_BATCH = 64  # rounds whose records are copied from the device together
 
-
-class Records:
-    """The records of a plain fit's rounds, which move to the host in batches."""
-
-    def __init__(self, problem: Problem, state: State) -> None:
-        self._batches = [_no_rounds(problem, state)]
-        self._latest: list[Flat[Record]] = []
-
-    def add(self, record: Flat[Record]) -> None:
-        self._latest.append(record)
-        if len(self._latest) == _BATCH:  # in one statement, which Ctrl-C cannot part
-            self._batches, self._latest = [*self._batches, *stacks(self._latest)], []
-
-    def first(self, rounds: int) -> Record:
-        return jax.tree.map(lambda array: array[:rounds], joined([*self._batches, *stacks(self._latest)]))
-
-
-def _no_rounds(problem: Problem, state: State) -> Record:
+def no_rounds(problem: Problem, state: State) -> Record:
     limits = problem.plan.limits
     dtype = state.intercept.dtype
 

@@ -1,163 +1,217 @@
-"""A plain fit: so many rounds with the settings as they are given."""
+"""A fit with the settings as they are given: its start, its rounds, and the model so far."""
 
+import contextlib
 import dataclasses
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxboost.boosting import collect, loop, resume
-from jaxboost.boosting.checks import checked_pair, precision_for, raise_if_failed
+from jaxboost.boosting.checks import raise_if_failed
 from jaxboost.boosting.collect import first_losses, joined, on_host
+from jaxboost.boosting.growing_stack import GrowingStack
 from jaxboost.boosting.loop import Record
-from jaxboost.boosting.placement import placed
+from jaxboost.boosting.placement import part_of_fit, placed
 from jaxboost.boosting.prepare import prepare
 from jaxboost.boosting.problem import Problem
-from jaxboost.boosting.run.flow import is_traced, is_tracing, read
-from jaxboost.boosting.run.replay import Flat
-from jaxboost.boosting.state import State
-from jaxboost.config import Config, checked_config
+from jaxboost.boosting.run.flow import is_tracing, read
+from jaxboost.boosting.run.replay import Flat, stacks
+from jaxboost.boosting.state import Learned, State
+from jaxboost.boosting.target_statistics import TargetStatistics, features_with_statistics
+from jaxboost.config import Config
+from jaxboost.data.arrays import Array
 from jaxboost.data.dataset import Dataset
+from jaxboost.data.row_order import in_row_order
 from jaxboost.data.shards import hosts_of
-from jaxboost.kernels.layout import Array
-from jaxboost.losses.catalog import as_loss
 from jaxboost.losses.loss import Loss
-from jaxboost.losses.unread import warn_if_unread
 from jaxboost.model import assemble
 from jaxboost.model.model import Model, require_same_link
-from jaxboost.model.status import raise_for
 from jaxboost.model.tree import Tree
+from jaxboost.trees.constraints import Constraints
 
-_DEFAULTS = Config()
-_CALLBACK_ROUNDS = 10
+History = dict[str, Array]
+Measured = tuple[History, dict[str, jax.Array]]  # metrics, and learned parameters
 
+_BATCH = 64  # rounds whose records are copied from the device together
 
-def fit(
-    loss: Loss | Callable | str,
-    data: Dataset,
-    config: Config = _DEFAULTS,
-    *,
-    valid: Dataset | None = None,
-    init_model: Model | None = None,
-    callback: Callable[[Model], object] | None = None,
-    progress: bool | None = None,
-) -> Model:
-    """Boost trees to minimise `loss`. It may be called under `jax.jit`, `jax.vmap` and `jax.grad`.
-
-    Args:
-        loss: `fn(raw, y, **named)` for one row, a `Loss`, or the name of a built-in.
-        data: From `dataset`.
-        config: How to boost.
-        valid: From `dataset(..., like=data)`. Its loss is recorded in `Model.history`, and early stopping watches it.
-        init_model: A model to add `config.n_estimators` rounds to.
-        callback: Called with the model so far, at least every 10 rounds. It returns true to stop.
-        progress: Whether to show a bar. None shows one on a terminal or in a notebook.
-
-    Raises:
-        KeyboardInterrupt: On Ctrl-C, with the rounds so far as its `model`.
-    """
-    loss = as_loss(loss)
-    rounds = checked_config(config).plain().n_estimators
-    data, valid = checked_pair(data, valid)
-    with precision_for(data, may_switch=not is_traced(loss, data, config, valid, init_model)):
-        old_trees = None
-        with hosts_of(data.mesh).together():
-            if init_model is not None:
-                old_trees = resume.kept_trees(init_model, loss, data)
-                require_same_link(init_model, loss.inverse_link)
-                config = dataclasses.replace(config, intercept=init_model.intercept)
-        with placed(prepare(loss, data, config, valid), init_model) as problem:
-            warn_if_unread(loss, data)
-            run, state = _begin(_Run(loss, data, valid, problem, init_model, old_trees, []))
-            if not is_tracing():
-                return _run_rounds(run, state, rounds, callback, progress)
-            if callback is not None:
-                raise TypeError(
-                    "A callback cannot run under a JAX transform. Use `init` and `step` in a scan of your own."
-                )
-            state, records = loop.all_rounds(problem, state, rounds)
-            return run.model(state, records, state.progress.best_round)
+_advance = part_of_fit(loop.advance)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Run:
-    """A call of `fit`. `history` has the losses before its own rounds, and `old_trees` those of `init_model`."""
+class Fit:
+    """A fit before its own first round.
+
+    Attributes:
+        data: The training rows, with the features of `statistics` if there are any.
+        first: The state at the intercept, or after the trees of `init_model`.
+        history: The losses up to that state.
+    """
 
     loss: Loss
     data: Dataset
     valid: Dataset | None
     problem: Problem
+    statistics: TargetStatistics | None
     init_model: Model | None
     old_trees: Tree | None
-    history: list[dict[str, Array]]
+    first: State
+    history: History
 
-    def model(self, state: State, records: Record, kept: Array) -> Model:
+    def trees(self, records: Record) -> Tree:
         trees = collect.trees_of(self.problem, self.data, records)
-        if self.old_trees is not None:
-            trees = assemble.concatenate(self.old_trees, trees)
-        history = joined([*self.history, jax.tree.map(on_host, records.losses)])
-        return collect.model_of(self.loss, self.problem, state, trees, history, kept, self.init_model)
+        return trees if self.statistics is None else self.statistics.as_sets(trees)
+
+    def after_old(self, trees: Tree) -> Tree:
+        return trees if self.old_trees is None else assemble.concatenate(self.old_trees, trees)
+
+    def model(self, state: State, trees: Tree, history: History, kept: Array) -> Model:
+        model = collect.model_of(self.loss, self.problem, state, trees, history, kept, self.init_model)
+        return model if self.statistics is None else _without_usage(model)
+
+    def params(self, state: State) -> Mapping[str, Array]:
+        """The loss's parameters in this state."""
+        return {**(self.loss.params or {}), **jax.tree.map(on_host, state.learned.latest)}
+
+    def raise_if_failed(self, state: State) -> None:
+        raise_if_failed(state, self.loss, self.data, self.valid)
+
+    def scan(
+        self, rounds: int, measure: Callable[[State], Measured] | None
+    ) -> tuple[State, Tree, History, Measured | None]:
+        """All rounds of a traced fit: the last state, the trees, the losses, and what was measured in each."""
+        measured = None
+        if measure is None:
+            state, records = loop.all_rounds(self.problem, self.first, rounds)
+        else:
+            state, (records, measured) = _measured_rounds(self.problem, self.first, rounds, measure)
+        return state, self.after_old(self.trees(records)), joined([self.history, records.losses]), measured
 
 
-def _begin(run: _Run) -> tuple[_Run, State]:
-    problem = run.problem
-    if run.old_trees is not None and (len(run.old_trees.shape) > 1) != (problem.plan.trees > 1):
+def _measured_rounds(
+    problem: Problem, first: State, rounds: int, measure: Callable[[State], Measured]
+) -> tuple[State, tuple[Record, Measured]]:
+    def one_round(state: State, _: jax.Array) -> tuple[State, tuple[Record, Measured]]:
+        state, record = _advance(problem, state)
+        return state, (record, measure(state))
+
+    return lax.scan(one_round, first, jnp.arange(rounds))
+
+
+def with_learned(state: State, params: dict[str, Array]) -> State:
+    """For the model of a round that the fit itself did not choose."""
+    return state._replace(learned=Learned(params, params))
+
+
+@contextlib.contextmanager
+def started(
+    loss: Loss, data: Dataset, config: Config, valid: Dataset | None, init_model: Model | None = None
+) -> Iterator[Fit]:
+    """The block in which a fit's rounds may run. `data` and `valid` have been checked, and the precision is set."""
+    old_trees = None
+    with hosts_of(data.mesh).together():
+        if init_model is not None:
+            old_trees = resume.kept_trees(init_model, loss, data)
+            require_same_link(init_model, loss.inverse_link)
+            config = dataclasses.replace(config, intercept=init_model.intercept)
+    problem = prepare(loss, data, config, valid)
+    if old_trees is not None and (len(old_trees.shape) > 1) != (problem.plan.trees > 1):
         raise ValueError("init_model was fitted with another multi_strategy than this Config has.")
-    state = loop.start(problem, runs_trials=run.init_model is None)
-    history = [first_losses(state)]
-    if run.init_model is not None and run.old_trees is not None:
-        state, losses = resume.resume(problem, state, run.data.edges, run.init_model, run.old_trees)
-        history.append(jax.tree.map(on_host, losses))
-    raise_if_failed(state, run.loss, run.data, run.valid)
-    return dataclasses.replace(run, history=history), state
+    statistics = None
+    if config.target_statistics and features_with_statistics(data.columns):
+        statistics = _statistics(problem, data, config)
+        data = statistics.for_training(data)
+        problem = _with_features(problem, statistics, data, valid)
+        init_model = init_model and _without_usage(init_model)
+    with placed(problem, init_model) as problem:
+        state = loop.start(problem, runs_trials=init_model is None)
+        history = first_losses(state)
+        if init_model is not None and old_trees is not None:
+            state, losses = resume.resume(problem, state, data.edges, init_model, old_trees)
+            history = joined([history, jax.tree.map(on_host, losses)])
+        raise_if_failed(state, loss, data, valid)
+        yield Fit(loss, data, valid, problem, statistics, init_model, old_trees, state, history)
 
 
-def _run_rounds(
-    run: _Run, first: State, rounds: int, callback: Callable[[Model], object] | None, progress: bool | None
-) -> Model:
-    from tqdm import tqdm
-
-    hosts = hosts_of(run.data.mesh)
-    has_callback = any(hosts.gather(callback is not None))
-    records = collect.Records(run.problem, first)
-    latest = Flat.of(first)
-
-    def model_so_far(*, at_best: bool = False) -> Model:
-        state = latest.tree()
-        raise_if_failed(state, run.loss, run.data, run.valid)
-        done = np.asarray(state.progress.round)
-        own_rounds = records.first(done - read(first.progress.round))
-        return run.model(state, own_rounds, state.progress.best_round if at_best else done)
-
-    def is_stopped() -> bool:
-        model = model_so_far()
-        with hosts.together():
-            stops = callback is not None and bool(callback(model))
-        return any(hosts.gather(stops))
-
-    done = 0
-    try:
-        with tqdm(total=rounds, unit="round", disable=_hides_bar(progress), leave=bool(progress)) as bar:
-            for done, (state, record) in enumerate(loop.each_round(run.problem, first, rounds), 1):
-                records.add(record)  # before the state, so that Ctrl-C never finds a state without its trees
-                latest = state
-                if bar.update():
-                    bar.set_postfix({name: np.asarray(loss).item() for name, loss in state.tree().losses.items()})
-                if has_callback and done % _CALLBACK_ROUNDS == 0 and is_stopped():
-                    break
-        if has_callback and (done % _CALLBACK_ROUNDS or not done):
-            is_stopped()
-    except KeyboardInterrupt as interrupt:
-        interrupt.model = model_so_far() if done else None  # type: ignore[attr-defined]
-        raise
-    model = model_so_far(at_best=True)
-    raise_for(int(model.status))
-    return model
+def _statistics(problem: Problem, data: Dataset, config: Config) -> TargetStatistics:
+    with placed(problem) as problem:
+        if is_tracing():
+            raise TypeError("target_statistics cannot be used under a JAX transform, since they set the bins.")
+        point = loop.start(problem, runs_trials=False).scores.train
+    g = in_row_order(data, point.g)
+    h = in_row_order(data, point.h)
+    return TargetStatistics.of(data, g, h, int(config.random_state))
 
 
-def _hides_bar(progress: bool | None) -> bool | None:
-    """As tqdm takes it: None hides the bar except on a terminal."""
-    if progress is not None:
-        return not progress
-    return False if "ipykernel" in sys.modules else None
+def _with_features(problem: Problem, statistics: TargetStatistics, data: Dataset, valid: Dataset | None) -> Problem:
+    """A statistic is under the constraints of its source."""
+    watched = problem.valid
+    if watched is not None and valid is not None:
+        watched = watched._replace(binned=statistics.for_prediction(valid).binned)
+    constraints: Constraints = jax.tree.map(lambda array: array[..., statistics.sources], problem.constraints)
+    train = problem.train._replace(binned=data.binned)
+    return dataclasses.replace(problem, train=train, valid=watched, constraints=constraints)
+
+
+def _without_usage(model: Model) -> Model:
+    """The usage of features does not carry over between a fit with statistics and any other."""
+    return dataclasses.replace(model, resume={name: x for name, x in model.resume.items() if name != "usage"})
+
+
+class Rounds:
+    """The rounds of a plain fit, which the caller takes one at a time."""
+
+    def __init__(self, fit: Fit, most: int, *, keeps_trees: bool = True) -> None:
+        self.fit = fit
+        self._rounds = loop.each_round(fit.problem, fit.first, most)
+        self._state = Flat.of(fit.first)
+        self._keeps_trees = keeps_trees
+        self._learned = [fit.first.learned.latest]  # in each round, if the loss learns parameters
+        self._pending: list[Flat[Record]] = []
+        if keeps_trees:
+            no_trees = fit.trees(collect.no_rounds(fit.problem, fit.first))
+            self._trees = GrowingStack.of(fit.after_old(no_trees))
+            self._history = GrowingStack.of(fit.history)
+
+    @property
+    def state(self) -> State:
+        return self._state.tree()
+
+    def advance(self) -> bool:
+        """Run a round, unless there have been enough, or the fit has failed or stopped early."""
+        result = next(self._rounds, None)
+        if result is None:
+            return False
+        if self._keeps_trees:
+            self._pending.append(result[1])  # before the state, so that Ctrl-C never finds a state without its trees
+        if self.fit.loss.learn:
+            self._learned.append(jax.tree.map(np.array, result[0].tree().learned.latest))
+        self._state = result[0]
+        if len(self._pending) == _BATCH:
+            self._collect()
+        return True
+
+    def model(self, kept: int | None = None) -> Model:
+        """The model of the first `kept` rounds, by default of all so far."""
+        state = self.state
+        self.fit.raise_if_failed(state)
+        self._collect()
+        done = read(state.progress.round)
+        history = jax.tree.map(lambda losses: losses[: done + 1], self._history.view())
+        kept = done if kept is None else kept
+        if self.fit.loss.learn and (own_rounds := kept - read(self.fit.first.progress.round)) >= 0:
+            state = with_learned(state, self._learned[own_rounds])
+        return self.fit.model(state, self._trees.view(), history, np.asarray(kept, np.int32))
+
+    def _collect(self) -> None:
+        trees = self._trees
+        history = self._history
+        for records in stacks(self._pending):
+            new = self.fit.trees(records)
+            if self.fit.old_trees is not None:
+                new = assemble.concatenate(trees.view()[:0], new)  # as deep and as wide as the old ones
+            trees = trees.extended(new)
+            history = history.extended(records.losses)
+        self._trees, self._history, self._pending = trees, history, []  # in one statement, which Ctrl-C cannot part

@@ -48,7 +48,7 @@ def for_round(problem: Problem, state: State) -> tuple[Problem, State]:
     watched = state.scores.valid
     if problem.valid is not None and watched is not None and watched.best_raw is not None:
         best_raw = _at_best_round(state.progress, watched.raw, watched.best_raw)
-        best_terms = _terms(*_fixed((problem.valid.objective.with_params(state.learned.best), best_raw)))
+        best_terms = terms_at(*_fixed((problem.valid.objective.with_params(state.learned.best), best_raw)))
         watched = watched._replace(best_terms=best_terms, best_raw=best_raw)
     return problem, state._replace(scores=state.scores._replace(train=point_at(problem, state.raw), valid=watched))
 
@@ -94,7 +94,7 @@ def _at_best_round(progress: Progress, latest: Kept, earlier_best: Kept) -> Kept
 
 
 @loss_stage
-def _terms(objective: Objective, raw: jax.Array) -> jax.Array:
+def terms_at(objective: Objective, raw: jax.Array) -> jax.Array:
     return objective.values(raw)[None]
 
 

@@ -16,6 +16,10 @@ from jaxboost.losses import links
 _TARGET_NAMES = {"y", "y_true", "ytrue", "y_obs", "label", "labels", "target", "targets", "actual", "observed"}
 
 
+def takes_target_first(fn: Callable) -> bool:
+    return next(iter(inspect.signature(fn).parameters), "").lower() in _TARGET_NAMES
+
+
 class Domain(NamedTuple):
     """The targets that a loss accepts.
 
@@ -62,8 +66,8 @@ class Loss:
     def __post_init__(self) -> None:
         if not callable(self.fn):
             raise TypeError(f"A loss is a function fn(raw, y), a Loss, or the name of a built-in; got {self.fn!r}.")
-        first = next(iter(inspect.signature(self.fn).parameters), "")
-        if first.lower() in _TARGET_NAMES:
+        if takes_target_first(self.fn):
+            first = next(iter(inspect.signature(self.fn).parameters))
             raise TypeError(f"The loss takes {first!r} first, but the prediction comes first: fn(raw, {first}).")
         if not callable(self.inverse_link) and self.inverse_link not in links.NAMES:
             raise ValueError(f"inverse_link must be a function or one of {links.NAMES}, not {self.inverse_link!r}.")

@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxboost.choice import RULES, Choice, recorded_choice
+from jaxboost.config import read_params
 from jaxboost.data.alignment import require_aligned
 from jaxboost.data.arrays import Array, ColumnLike, TableLike, is_tracer
 from jaxboost.data.schema import Column, Schema, Summarized
@@ -131,6 +132,11 @@ class Model:
         """The start, rule and step that `method="auto"` took, and why. None under "newton" and "gradient"."""
         self.check()
         return recorded_choice(jax.device_get(self.resume), int(self.rule))
+
+    @property
+    def best_params(self) -> dict[str, int | float | bool]:
+        """The settings that `n_estimators="auto"` chose, by their names in `Config`. Empty after a plain fit."""
+        return read_params(self.resume)
 
     def predict(
         self,
