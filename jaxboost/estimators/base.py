@@ -1,22 +1,24 @@
 """What every estimator shares: its parameters, and the way from scikit-learn's arguments to `jaxboost.fit`."""
 
+import copy
 import dataclasses
 import inspect
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxboost.boosting.by_hand import init
-from jaxboost.boosting.fit import fit
 from jaxboost.config import Config
 from jaxboost.data.alignment import require_aligned
-from jaxboost.data.arrays import Array, ColumnLike, TableLike
+from jaxboost.data.arrays import Array, ColumnLike, TableLike, as_numpy
 from jaxboost.data.dataset import Dataset, dataset
+from jaxboost.data.groups import group_numbers
 from jaxboost.data.messages import warn
 from jaxboost.data.rows import as_numbers
 from jaxboost.data.tables import Selection
@@ -26,11 +28,14 @@ from jaxboost.estimators.side_columns import ExtraColumns, OffsetColumn, Parts, 
 from jaxboost.explain import importances
 from jaxboost.fork import require_unforked
 from jaxboost.losses.catalog import as_loss
+from jaxboost.losses.links import named_arguments
 from jaxboost.losses.loss import Loss, LossLike
 from jaxboost.losses.unread import read_names
 from jaxboost.model.model import Model
-
-Callback: TypeAlias = Callable[[Model], object]
+from jaxboost.selection.fit import fit
+from jaxboost.selection.folds import Folds, Splitter
+from jaxboost.selection.metrics import Metrics
+from jaxboost.selection.monitored import Callback
 
 _CONFIG_NAMES = [field.name for field in dataclasses.fields(Config)]
 _ConfigFields: Any = dataclasses.make_dataclass(
@@ -61,6 +66,7 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
     """Takes every field of `Config`, and those below. A subclass is a dataclass like this one.
 
     Attributes:
+        n_estimators: By default "auto", which chooses the rounds and the other open settings on held-out rows.
         loss: A function `fn(raw, y, **named)`, a `Loss`, or the name of a built-in.
         loss_params: The arguments of a built-in, or the `params` of any other loss.
         max_bins, categorical: As in `dataset`.
@@ -68,15 +74,22 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
             one for each output. It is no feature.
         extra_columns: The columns of X that reach the loss by name, or a dict from those names to columns. They are
             no features.
+        eval_metric: The `metrics` of `jaxboost.fit`.
+        cv: The folds of an automatic fit: a number, a splitter, or pairs of row indices. None suits them to the table.
+        mesh: Devices to spread the training rows over, as in `dataset`.
         model_: The fitted `Model`.
     """
 
+    n_estimators: int | Literal["auto"] = "auto"
     loss: LossLike = None  # type: ignore[assignment]  # for the subclasses that take None to mean their default
     loss_params: Mapping[str, Array] | None = None
     max_bins: int | None = 255
     categorical: Selection = None
     offset_column: OffsetColumn = None
     extra_columns: ExtraColumns = None
+    eval_metric: Metrics = None
+    cv: Folds | None = None
+    mesh: Mesh | None = None
 
     _side_columns = None  # the `SideColumns` of a fit with `offset_column` or `extra_columns`
 
@@ -91,6 +104,11 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
     def set_params(self, **params: object) -> Self:
         refuse_foreign(params.keys() - vars(self).keys(), ValueError)
         return super().set_params(**params)
+
+    def __sklearn_clone__(self) -> Self:
+        """Devices cannot be copied, so clones share the mesh."""
+        without_mesh = copy.copy(self).set_params(mesh=None)
+        return super(JaxBoostEstimator, without_mesh).__sklearn_clone__().set_params(mesh=self.mesh)
 
     @explains_foreign
     def fit(
@@ -113,7 +131,7 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
     ) -> Self:
         """Boost trees. The arguments are those of `jaxboost.dataset` and `jaxboost.fit`.
 
-        Those that end in `_val` make the validation set. No rows are held out unless it is given.
+        Those that end in `_val` make the validation set, which takes the place of folds and is never trained on.
         """
         rows = Rows(X, y, sample_weight, offset, extra, groups)
         self._begin_fit(rows)
@@ -133,7 +151,17 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
         self._remember_arguments(rows, loss, train)
         watcher = None if callback is None else lambda model: callback(self._labelled(model))
         try:
-            model = fit(loss, train, config, valid=valid, init_model=init_model, callback=watcher, progress=False)
+            model = fit(
+                loss,
+                train,
+                config,
+                valid=valid,
+                metrics=self.eval_metric,
+                cv=self._folds_for(X, train, groups) if config.is_automatic else None,
+                init_model=init_model,
+                callback=watcher,
+                progress=None if config.is_automatic else False,
+            )
         except KeyboardInterrupt as interrupt:
             if getattr(interrupt, "model", None) is not None:
                 interrupt.model = self._labelled(interrupt.model)  # type: ignore[attr-defined]
@@ -162,6 +190,12 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
             raise ValueError("A validation set needs both X_val and y_val.")
         rows.require_aligned("_val")
         return rows
+
+    def _folds_for(self, X: TableLike, train: Dataset, groups: ColumnLike) -> Folds | None:
+        """A splitter sees the user's own table and groups."""
+        if not isinstance(self.cv, Splitter):
+            return self.cv
+        return list(self.cv.split(X, np.asarray(train.y), None if groups is None else _group_ids(groups, train)))
 
     def _remember_arguments(self, rows: Rows, loss: Loss, train: Dataset) -> None:
         """Note what came beside X and had an effect, since a score needs it too."""
@@ -218,6 +252,7 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
             categorical=self._side_columns.categorical(self.categorical) if self._side_columns else self.categorical,
             max_bins=self.max_bins,
             like=like,
+            mesh=self.mesh,
         )
 
     def _inputs(self, X: TableLike, offset: ColumnLike) -> Parts:
@@ -231,9 +266,11 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
             )
         return self._parts(X, offset)
 
-    def _predictions(self, X: TableLike, offset: ColumnLike) -> np.ndarray:
+    def _predictions(self, X: TableLike, offset: ColumnLike, extra: TableLike = None) -> np.ndarray:
         parts = self._inputs(X, offset)
-        return np.asarray(self.model_.predict(parts.features, offset=parts.offset), np.float64)
+        if self._side_columns and named_arguments(self.model_.inverse_link or "identity"):
+            extra = self._parts(X, offset, extra, needs_extra=True).extra
+        return np.asarray(self.model_.predict(parts.features, offset=parts.offset, extra=extra), np.float64)
 
     def _scores(self, X: TableLike, offset: ColumnLike) -> np.ndarray:
         parts = self._inputs(X, offset)
@@ -297,6 +334,11 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
         """The rounds that predictions use. After early stopping, that is the best round."""
         return self.model_.n_rounds
 
+    @property
+    def best_params_(self) -> dict[str, int | float | bool]:
+        """The settings that an automatic fit chose. `set_params(**best_params_)` makes later fits plain ones."""
+        return self.model_.best_params
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
@@ -306,6 +348,14 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
         tags.input_tags.sparse = True
         tags.target_tags.required = True
         return tags
+
+
+def _group_ids(groups: ColumnLike, data: Dataset) -> np.ndarray:
+    """(rows,) ids that a splitter can sort: the user's own, or numbers if some are missing or of mixed types."""
+    numbered = group_numbers(groups, data.n_rows, data.weight)
+    ids = as_numpy(groups)
+    is_sortable = ids.dtype != object or len(set(map(type, ids.ravel()))) == 1
+    return ids.ravel() if is_sortable and ids.size == data.n_rows else numbered
 
 
 def _require_sliced(rows: Rows) -> None:

@@ -9,24 +9,20 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import special, stats
 from sklearn.base import RegressorMixin
-from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
-from sklearn.utils.parallel import Parallel, delayed
 
 from jaxboost.boosting.by_hand import init
-from jaxboost.boosting.fit import fit
 from jaxboost.config import Config
 from jaxboost.data import tables
 from jaxboost.data.alignment import require_aligned
-from jaxboost.data.arrays import Array, ColumnLike, TableLike, as_numpy
+from jaxboost.data.arrays import Array, ColumnLike, TableLike
 from jaxboost.data.dataset import Dataset, checked
-from jaxboost.data.groups import group_numbers
 from jaxboost.data.rows import as_numbers, require_rows
 from jaxboost.estimators.base import JaxBoostEstimator, Rows
 from jaxboost.estimators.foreign import explains_foreign
@@ -38,19 +34,13 @@ from jaxboost.losses.loss import Loss
 from jaxboost.losses.unread import warn_if_unread
 from jaxboost.model import assemble
 from jaxboost.model.model import Model, split_intercept
+from jaxboost.selection.cross_validation import cross_validate
+from jaxboost.selection.folds import Fold, Folds, folds_of, live_units
 
 Distribution: TypeAlias = Any  # frozen by `scipy.stats`, which does not export the class
 
-_SEEDS = 2**32
 _SHUFFLES = 2  # the fewest that show how much averaging models helps
 _MAX_CORRECTION = 0.25  # a score that the loss hardly depends on is too noisy to extrapolate far
-
-
-class Fold(NamedTuple):
-    """(rows,) masks of the rows that a model trains on, and of those that stop it early."""
-
-    train: np.ndarray
-    held_out: np.ndarray
 
 
 class _ZeroInflatedPoisson(stats.rv_discrete):
@@ -109,7 +99,7 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
     """
 
     distribution: str | Callable[..., Distribution] = "normal"
-    cv: int | BaseCrossValidator = 5
+    cv: Folds = 5
     shape_depth: int = 3
     n_estimators: int = 2000
     early_stopping_rounds: int | None = 20
@@ -137,16 +127,18 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
         self._begin_fit(rows)
         if self.intercept is not None:
             raise ValueError("The intercepts calibrate the distribution, so they cannot be fixed. Use an offset.")
+        if self.eval_metric is not None:
+            raise ValueError("eval_metric cannot be used, since each parameter is boosted by itself on the likelihood.")
         config = self._config()
         shape_config = dataclasses.replace(config, max_depth=self.shape_depth, monotone_constraints=None)
         loss = self._loss_for(y)
         n_scores = loss.n_outputs or 1
         parts = self._parts(X, offset)
-        data = self._dataset(Rows(X, self._encoded(y, sample_weight), sample_weight, extra=extra))
+        data = self._dataset(Rows(X, self._encoded(y, sample_weight), sample_weight, extra=extra, groups=groups))
         if data.y.ndim != 1:
             raise ValueError(f"y must be one column, but has shape {data.y.shape}.")
         self._remember_arguments(rows, loss, data)
-        warn_if_unread(loss, data)
+        warn_if_unread(loss, data, splits_groups=True)
         weight = np.ones(data.n_rows) if data.weight is None else np.asarray(data.weight)
         data = checked(dataclasses.replace(data, weight=weight, offset=_per_score(parts.offset, data.n_rows, n_scores)))
         folds = self._folds(X, data, groups, int(config.random_state))
@@ -214,40 +206,21 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
         return loss
 
     def _folds(self, X: TableLike, data: Dataset, groups: ColumnLike, seed: int) -> list[Fold]:
-        rows = np.arange(data.n_rows)
-        is_live = data.weight > 0
-        if groups is not None:
-            groups = _group_ids(groups, data)
         if isinstance(self.cv, numbers.Integral):
-            splits = _shuffled_splits(int(self.cv), rows[is_live], rows if groups is None else groups, seed)
-        else:
-            splits = check_cv(self.cv).split(X, data.y, groups)
-        folds = [Fold(np.isin(rows, train), np.isin(rows, held_out) & is_live) for train, held_out in splits]
-        times_held_out = np.sum([fold.held_out[is_live] for fold in folds], 0)
+            units = live_units(data)
+            if units < 2:
+                raise ValueError("A spread cannot be fitted to 1 sample or group. Give at least 2.")
+            count = min(int(self.cv), units)
+            return [fold for shuffle in range(_SHUFFLES) for fold in folds_of(data, count, seed + shuffle)]
+        folds = folds_of(data, self._folds_for(X, data, groups), seed)  # type: ignore[arg-type]
+        times_held_out = _times_held_out(folds, data)[data.weight > 0]
         if times_held_out.min() == 0 or times_held_out.min() != times_held_out.max():
             raise ValueError("cv must hold out every row equally often, as KFold, GroupKFold and RepeatedKFold do.")
-        return [fold for fold in folds if fold.held_out.any()]
+        return folds
 
 
-def _group_ids(groups: ColumnLike, data: Dataset) -> np.ndarray:
-    """(rows,) ids that a splitter can sort: the user's own, or numbers if some are missing or of mixed types."""
-    numbered = group_numbers(groups, data.n_rows, data.weight)
-    ids = as_numpy(groups)
-    is_sortable = ids.dtype != object or len(set(map(type, ids.ravel()))) == 1
-    return ids.ravel() if is_sortable and ids.size == data.n_rows else numbered
-
-
-def _shuffled_splits(n_folds: int, rows: np.ndarray, ids: np.ndarray, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The training and held-out ones of `rows`, in which those of one id stay together."""
-    ids = ids[rows]
-    n_ids = len(np.unique(ids))
-    if n_ids < 2:
-        raise ValueError("A spread cannot be fitted to 1 sample or group. Give at least 2.")
-    splitter = GroupKFold(min(n_folds, n_ids), shuffle=True, random_state=np.random.RandomState(seed))
-    splits = []
-    for _ in range(_SHUFFLES):
-        splits += [(rows[train], rows[held_out]) for train, held_out in splitter.split(rows, groups=ids)]
-    return splits
+def _times_held_out(folds: list[Fold], data: Dataset) -> np.ndarray:
+    return np.bincount(np.concatenate([fold.held_out for fold in folds]), minlength=data.n_rows)
 
 
 def _per_score(offset: ColumnLike, rows: int, outputs: int) -> np.ndarray:
@@ -262,7 +235,7 @@ def _per_score(offset: ColumnLike, rows: int, outputs: int) -> np.ndarray:
 
 def _cross_fit(loss: Loss, table: tables.Table, data: Dataset, folds: list[Fold], configs: list[Config]) -> Model:
     """The mean of the folds' models, with a `Config` for each score. `data` has weights and offsets."""
-    times_held_out = np.sum([fold.held_out for fold in folds], 0).max()
+    times_held_out = _times_held_out(folds, data).max()
     out_of_fold = np.zeros((times_held_out, *data.offset.shape))  # each row's scores from the models that held it out
     stages = []
     for output, config in enumerate(configs):
@@ -270,29 +243,14 @@ def _cross_fit(loss: Loss, table: tables.Table, data: Dataset, folds: list[Fold]
         is_own = np.arange(len(configs)) == output
         constants = _best_constants(loss, data, scores, config)
         one_loss, one_data = _one_score(loss, data, is_own, scores + np.where(is_own, 0, constants))
-        models = _fit_folds(one_loss, one_data, folds, dataclasses.replace(config, intercept=constants[output]))
+        config = dataclasses.replace(config, intercept=constants[output])
+        models = cross_validate(one_loss, one_data, config, folds, {}, progress=False).models
         times_scored = np.zeros(data.n_rows, int)
         for model, (_, held_out) in zip(models, folds, strict=True):
             out_of_fold[times_scored[held_out], held_out, output] = model.predict_raw(table)[held_out]
             times_scored[held_out] += 1
         stages.append(models)
     return _mean_model(stages, _calibration(loss, data, out_of_fold, configs[0]))
-
-
-def _fit_folds(loss: Loss, data: Dataset, folds: list[Fold], config: Config) -> list[Model]:
-    """A model for each fold, side by side on threads: one fit of a small table cannot use several cores."""
-    precision = jax.config.jax_enable_x64  # which JAX keeps by thread
-
-    def fit_fold(index: int) -> Model:
-        train = dataclasses.replace(data, weight=np.where(folds[index].train, data.weight, 0))
-        valid = dataclasses.replace(data, weight=np.where(folds[index].held_out, data.weight, 0))
-        reseeded = dataclasses.replace(config, random_state=(config.random_state + index) % _SEEDS)
-        with jax.enable_x64(precision):
-            return fit(loss, train, reseeded, valid=valid, progress=False)
-
-    first = fit_fold(0)  # alone, or every thread would compile the same program
-    others = Parallel(config.n_jobs or -1, "threading")(delayed(fit_fold)(index) for index in range(1, len(folds)))
-    return [first, *others]
 
 
 def _best_constants(loss: Loss, data: Dataset, scores: np.ndarray, config: Config) -> np.ndarray:

@@ -19,7 +19,7 @@ _INSTEAD = {
     "enable_categorical categorical_feature": "the estimator's categorical; text and category columns need nothing",
     "base_margin init_score": "offset, or the estimator's offset_column",
     "eval_set": "X_val and y_val",
-    "eval_metric": "the validation loss, which is in model_.history",
+    "eval_metric metric feval": "the estimator's eval_metric",
     "qid group": "groups, an id for each row",
     "xgb_model": "init_model",
 }

@@ -13,6 +13,7 @@ from jaxboost.estimators.base import JaxBoostEstimator, LossLike, Rows
 from jaxboost.estimators.targets import is_bare
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
+from jaxboost.selection.measures import ndcg
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -54,10 +55,7 @@ class JaxBoostRanker(JaxBoostEstimator):
             raise ValueError("NDCG needs a relevance y of 0 or more in every row, and above 0 in some.")
         group = group_numbers(groups, len(scores), None)
         k = (self._loss_for(relevance).params or {}).get("k", np.inf)
-        gain = 2**relevance - 1
-        dcg = _discounted_gain(gain, scores, group, k)
-        ideal_dcg = _discounted_gain(gain, gain, group, k)
-        return float(np.mean(dcg[ideal_dcg > 0] / ideal_dcg[ideal_dcg > 0]))
+        return float(ndcg(scores, relevance, np.ones(len(scores)), group, k))
 
 
 def _require(groups: ColumnLike, name: str) -> None:
@@ -66,16 +64,3 @@ def _require(groups: ColumnLike, name: str) -> None:
             f"A ranker needs {name}=, the query id of each row. In cross-validation, pass it after "
             "sklearn.set_config(enable_metadata_routing=True), or it reaches only the splitter."
         )
-
-
-def _discounted_gain(gain: np.ndarray, scores: np.ndarray, group: np.ndarray, k: float) -> np.ndarray:
-    """(groups,) DCG at k. Tied rows share their discounts, so that the order of the input cannot help."""
-    order = np.lexsort((-scores, group))
-    gain = gain[order]
-    scores = scores[order]
-    group = group[order]
-    rank = np.arange(len(group)) - np.searchsorted(group, group)
-    tie = np.cumsum((rank == 0) | (scores != np.roll(scores, 1))) - 1
-    discount = np.where(rank < k, 1 / np.log2(2 + rank), 0)
-    shared_discount = np.bincount(tie, discount) / np.bincount(tie)
-    return np.bincount(group, gain * shared_discount[tie])

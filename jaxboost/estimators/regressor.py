@@ -25,7 +25,7 @@ class JaxBoostRegressor(RegressorMixin, JaxBoostEstimator):
 
     loss: LossLike = "squared"
 
-    __metadata_request__predict: ClassVar = {"offset": True}
+    __metadata_request__predict: ClassVar = {"offset": True, "extra": False}
     __metadata_request__score: ClassVar = {"offset": True}
 
     def _loss_for(self, y: Array) -> Loss:
@@ -33,9 +33,12 @@ class JaxBoostRegressor(RegressorMixin, JaxBoostEstimator):
             return for_columns(self.loss, self.loss_params, y.shape[1])
         return super()._loss_for(y)
 
-    def predict(self, X: TableLike, *, offset: ColumnLike = None) -> np.ndarray:
-        """(rows,) or (rows, outputs) float64: the loss's inverse link of the raw score plus the offset."""
-        return self._predictions(X, offset)
+    def predict(self, X: TableLike, *, offset: ColumnLike = None, extra: TableLike = None) -> np.ndarray:
+        """(rows,) or (rows, outputs) float64: the loss's inverse link of the raw score plus the offset.
+
+        `extra` has the columns that the link names, unless they are among `extra_columns`.
+        """
+        return self._predictions(X, offset, extra)
 
     def score(
         self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike = None, *, offset: ColumnLike = None
