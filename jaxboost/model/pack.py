@@ -37,11 +37,13 @@ class _Lists(NamedTuple):
     """The lists of thresholds, with the feature of each; and each node's test of them.
 
     Attributes:
+        edges, starts: `Forest.edges` and `Forest.list_starts`.
         strip: (nodes,) the strip that it reads.
         cut: (nodes,) the highest count that goes left. At a node that is no numeric split, all counts do.
     """
 
-    grid: EdgeGrid
+    edges: np.ndarray
+    starts: np.ndarray
     features: np.ndarray
     strip: np.ndarray
     cut: np.ndarray
@@ -98,8 +100,11 @@ def pack(nodes: Nodes) -> Forest:
     trees[:, tables.FIRST_SUBTREE] = np.searchsorted(nodes.tree[roots], np.arange(len(trees)))
     trees[:-1, tables.DEPTH] = nodes.depth[numbering.order[numbering.first[1:] - 1]]
     trees[:-1, tables.FIRST_OUTPUT] = nodes.output
+    lengths = np.diff(lists.starts)
     return Forest(
-        thresholds=lists.grid,
+        edges=lists.edges,
+        list_starts=lists.starts,
+        thresholds=edge_grid(lists.edges, lengths, _BUCKETS_PER_THRESHOLD * lengths),
         features=np.concatenate([lists.features, sets.features], dtype=np.int64),
         category_counts=sets.counts,
         bit_strips=bit_strips.table,
@@ -133,13 +138,12 @@ def _list_thresholds(nodes: Nodes) -> _Lists:
     place_in_list = (np.arange(len(edges)) - np.searchsorted(feature, feature)) % _LIST_LENGTH
     list_of_edge = np.cumsum(place_in_list == 0) - 1
     starts = np.flatnonzero(place_in_list == 0)
-    lengths = np.diff(starts, append=len(edges))
 
     strip = np.zeros(len(nodes.tree), np.int64)
     strip[splits] = 2 * list_of_edge[edge_of_split] + ~nodes.missing_left[splits]
     cut = np.full(len(nodes.tree), _LIST_LENGTH)
     cut[splits] = place_in_list[edge_of_split]
-    return _Lists(edge_grid(edges, lengths, _BUCKETS_PER_THRESHOLD * lengths), feature[starts], strip, cut)
+    return _Lists(edges, np.append(starts, len(edges)), feature[starts], strip, cut)
 
 
 def _categorical_splits(nodes: Nodes) -> _Sets:

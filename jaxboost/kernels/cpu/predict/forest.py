@@ -34,6 +34,7 @@ _FEWEST_VECTOR_ROWS = 24  # a subtree costs as much for one row as for a vector 
 _COLUMNS_PER_READ = 16  # a cache line of float32, so that a wide table's lines are fetched once
 _ROWS_PER_READ = 4  # whose loads and stores overlap
 _TREES_PER_PASS = 4  # whose leaves are added to a row's sum while it is in a register
+_SHORT_LIST = 20  # thresholds: comparing vectors of rows with so many is quicker than searching for each row
 _NO_SCORES = np.empty((0, 0))
 _NO_LEAVES = np.empty((0, 0), np.int32)
 
@@ -204,7 +205,11 @@ def _code_block(buffers: _Buffers, block: _Block, columns: Array) -> None:
             values = columns[index - first][: block.rows]
             if index < lists:
                 counts = block.nodes[0]  # they are not in use yet
-                count_below(forest.thresholds, index, values, counts)
+                edges = forest.edges[forest.list_starts[index] : forest.list_starts[index + 1]]
+                if len(edges) <= _SHORT_LIST and len(values) >= _FEWEST_VECTOR_ROWS:
+                    _count_by_comparing(edges, values, counts)
+                else:
+                    count_below(forest.thresholds, index, values, counts)
                 _write_list_strips(values, counts, block.strips[2 * index * STRIDE :])
             else:
                 wide_strip = block.wide_strips[(lists + index) * STRIDE :]
@@ -225,6 +230,21 @@ def _read_columns(X: Array, features: Array, columns: Array) -> None:
     for row in range(reads * _ROWS_PER_READ, len(X)):
         for index in range(len(features)):
             columns[index, row] = X[row, features[index]]
+
+
+@compiled
+def _count_by_comparing(edges: Array, values: Array, counts: Array) -> None:
+    """As `count_below`. Edges are rounded to the type of the values, so that a vector holds as many as it can."""
+    for row in range(len(values)):
+        counts[row] = 0
+    for index in range(len(edges)):
+        rounded = values.dtype.type(edges[index])
+        if rounded > edges[index]:
+            for row in range(len(values)):
+                counts[row] += rounded <= values[row]
+        else:
+            for row in range(len(values)):
+                counts[row] += rounded < values[row]
 
 
 @compiled

@@ -32,7 +32,9 @@ class Forest(NamedTuple):
     """Nodes are numbered within their tree, and a leaf is a node that leads to itself.
 
     Attributes:
-        thresholds: The lists, in float64.
+        edges: float64, the lists one after another.
+        list_starts: (lists + 1,) int64, where each starts in `edges`.
+        thresholds: The tables for searching them.
         features: int64, the feature of each list, and then the categorical features.
         category_counts: (categorical features,) int64. The count is also the code of a missing value.
         bit_strips: (bit strips, 2) int64: the wide strip of its feature, and where it starts in `outcomes`.
@@ -46,6 +48,8 @@ class Forest(NamedTuple):
         leaf: (nodes,) int32.
     """
 
+    edges: np.ndarray
+    list_starts: np.ndarray
     thresholds: EdgeGrid
     features: np.ndarray
     category_counts: np.ndarray
