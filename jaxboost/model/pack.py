@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxboost.kernels.cpu.edge_search import EdgeGrid, edge_grid
+from jaxboost.kernels.cpu.edge_search import edge_grid
 from jaxboost.kernels.cpu.predict import tables, top_levels
 from jaxboost.kernels.cpu.predict.tables import BYTE_BIAS, STRIDE, TOP_LEVELS, Forest
 from jaxboost.model.nodes import Nodes, unpack_sets
