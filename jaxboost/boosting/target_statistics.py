@@ -19,8 +19,7 @@ from jaxboost.kernels.layout import WORD_BITS
 from jaxboost.model.arrays import Level, pack_sets
 from jaxboost.model.tree import Tree
 
-_FEWEST_CATEGORIES = 6  # fewer are placed well enough by each node
-_FEWEST_COUNTED = 31
+_FEWEST_CATEGORIES = 30  # fewer are placed well enough by each node, and their statistics would only add noise
 _MOST_OUTPUTS = 16
 _PRIOR_ROWS = 1.0
 _BINS = 127
@@ -67,10 +66,9 @@ class TargetStatistics:
             code = codes_of(data, source)
             codes = len(data.columns[source].categories) + 1
             earlier = _EarlierRows.of(code, turn, order)
-            if codes > _FEWEST_COUNTED:
-                # Both count the other rows of the category: a new row has one more of those than a training row.
-                count = np.bincount(code, is_live, codes)
-                statistics.append(_binned(source, count[code] - 1, count, sample))
+            # Both count the other rows of the category: a new row has one more of those than a training row.
+            count = np.bincount(code, is_live, codes)
+            statistics.append(_binned(source, count[code] - 1, count, sample))
             for output in range(g.shape[1]):
                 of_row = -earlier.sum(g[:, output]) / (earlier.sum(h[:, output]) + prior[output])
                 G = np.bincount(code, g[:, output], codes)
