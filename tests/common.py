@@ -46,3 +46,15 @@ def assert_never_rises(model):
     history = model.history["train"]
     assert np.isfinite(history).all()
     assert (np.diff(history) <= 0).all()
+
+
+def plain_regressor(n_estimators=100, **settings):
+    return jb.JaxBoostRegressor(n_estimators=n_estimators, **settings)
+
+
+def plain_classifier(n_estimators=100, **settings):
+    return jb.JaxBoostClassifier(n_estimators=n_estimators, **settings)
+
+
+def plain_ranker(n_estimators=100, **settings):
+    return jb.JaxBoostRanker(n_estimators=n_estimators, **settings)

@@ -16,7 +16,7 @@ from jaxboost.boosting.problem import Problem
 from jaxboost.boosting.round import with_rule_in_use
 from jaxboost.boosting.run.packing import Part
 from jaxboost.boosting.state import State
-from jaxboost.config import Config
+from jaxboost.config import Config, checked_config
 from jaxboost.data.arrays import is_tracer
 from jaxboost.data.dataset import Dataset
 from jaxboost.kernels.layout import Array
@@ -127,5 +127,7 @@ def _true_array(leaf: Array | Part) -> Array:
 
 def _problem(loss: Loss | Callable | str, data: Dataset, config: Config, valid: Dataset | None) -> Problem:
     data, valid = checked_pair(data, valid)
+    if checked_config(config).target_statistics:
+        raise ValueError("target_statistics work only in `fit` and `cv`. Leave them out of a loop of your own.")
     with precision_for(data, may_switch=False):
         return prepare(as_loss(loss), data, config, valid)

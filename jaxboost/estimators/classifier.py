@@ -20,7 +20,7 @@ from jaxboost.estimators import targets
 from jaxboost.estimators.base import JaxBoostEstimator, Rows
 from jaxboost.estimators.binary_check import check_binary_loss
 from jaxboost.losses.catalog import as_loss, is_built_in
-from jaxboost.losses.links import apply_link
+from jaxboost.losses.links import apply_link, named_arguments
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
 
@@ -144,7 +144,10 @@ class JaxBoostClassifier(ClassifierMixin, JaxBoostEstimator):
             loss = dataclasses.replace(loss, inverse_link=default)
         count = len(self.classes_)
         one_score = np.zeros((1, loss.n_outputs) if loss.n_outputs else 1)
-        shape = apply_link(loss.inverse_link, one_score).shape[1:]
+        params = loss.params or {}
+        columns = [name for name, is_needed in named_arguments(loss.inverse_link).items() if is_needed]
+        one_row = {name: np.zeros(1) for name in columns if name not in params}
+        shape = apply_link(loss.inverse_link, one_score, params, one_row).shape[1:]
         is_binary = shape == () and count <= 2 and not self._is_multi_label
         if shape != (count,) and not is_binary:
             raise ValueError(

@@ -56,11 +56,11 @@ class _Pilot(NamedTuple):
     """What a start on all rows shows of the loss.
 
     Attributes:
-        config: For the folds. Where `method="auto"` needed trials, it has their result.
+        found: Settings that spare later starts the search for the intercept, and any trials of `method="auto"`.
         is_convex: Whether the loss is known to be convex and fixed, so that the mean of two fits is no worse than they.
     """
 
-    config: Config
+    found: Settings
     is_convex: bool
 
 
@@ -75,7 +75,7 @@ def fit_automatically(
     can_compare = bool(monitors.metrics) or ROUND not in supplied_names(loss, data.extra)
     found = None
     if splits and can_compare:
-        searched = dataclasses.replace(config, method=pilot.config.method)
+        searched = dataclasses.replace(config, **pilot.found)
         found = _search(loss, searched, shapes, splits, monitors, uses_all=cv is not None)
     if valid is None:  # the metrics have done their work, and say little of the training rows
         monitors = monitors._replace(metrics={})
@@ -89,7 +89,7 @@ def fit_automatically(
     if members == 1:
         model = fit_plainly(loss, data, first, valid, None, monitors)
     else:
-        second = first.reseeded(1)
+        second = dataclasses.replace(first.reseeded(1), **pilot.found)
         if "colsample_bylevel" in chosen:
             second = dataclasses.replace(second, colsample_bylevel=chosen["colsample_bylevel"] + _MORE_FEATURES)
         model = fit_mean(loss, data, [first, second], valid, monitors)
@@ -131,7 +131,7 @@ def _search_rate(config: Config) -> float:
 def _final_steps(config: Config, rounds: float, rows: int, members: int) -> Settings:
     """Each member's rounds, and its rate if that is open, which go as far as so many rounds of the search."""
     if callable(config.learning_rate):
-        return {"n_estimators": max(1, round(rounds))}
+        return {"n_estimators": round(rounds)}
     chosen: Settings = {}
     distance = rounds * _search_rate(config)
     if config.learning_rate is None:
@@ -140,7 +140,7 @@ def _final_steps(config: Config, rounds: float, rows: int, members: int) -> Sett
         chosen["learning_rate"] = round(min(rate, _SEARCH_RATE), 3)
     rate = float(config.learning_rate or chosen["learning_rate"])
     distance *= _SMALLER_STEPS if rate < _SEARCH_RATE else 1
-    return chosen | {"n_estimators": min(max(1, round(distance / rate)), _MOST_FINAL_ROUNDS)}
+    return chosen | {"n_estimators": min(round(distance / rate), _MOST_FINAL_ROUNDS)}
 
 
 def _is_random(config: PlainConfig) -> bool:
@@ -167,8 +167,9 @@ def _pilot(loss: Loss, data: Dataset, config: Config, valid: Dataset | None) -> 
     with started(loss, data, dataclasses.replace(config, n_estimators=0, target_statistics=False), valid) as fit:
         chosen = fit.first.choice
     reason = read(chosen.reason)
+    found: Settings = {"intercept": np.array(fit.first.intercept)}
     if config.method == "auto" and reason >= FIRST_TRIED:
         rule, *later = AUTO_RULES[read(chosen.first_rule) :]
         step = tuple(np.asarray(chosen.step).tolist())
-        config = dataclasses.replace(config, method=Choice(STARTS[read(chosen.start)], rule, step, tuple(later)))  # type: ignore[arg-type]
-    return _Pilot(config, reason in (Reason.SMOOTH, Reason.KINKED) and not fit.problem.train.objective.varies)
+        found["method"] = Choice(STARTS[read(chosen.start)], rule, step, tuple(later))  # type: ignore[arg-type]
+    return _Pilot(found, reason in (Reason.SMOOTH, Reason.KINKED) and not fit.problem.train.objective.varies)

@@ -12,7 +12,7 @@ from scipy import special
 
 import jaxboost as jb
 from jaxboost.estimators.binary_check import check_binary_loss
-from tests.common import log_loss, table
+from tests.common import log_loss, plain_classifier, table
 
 X, Y = table()
 IS_HIGH, THIRD = Y > 1, np.digitize(Y, [-1, 1])
@@ -21,12 +21,12 @@ IS_HIGH, THIRD = Y > 1, np.digitize(Y, [-1, 1])
 def start(y, weight=None, **settings):
     """The probabilities that a constant table gives."""
     constant = np.zeros((len(y), 4), np.float32)
-    return jb.JaxBoostClassifier(**settings).fit(constant, y, weight).predict_proba(constant)[0]
+    return plain_classifier(**settings).fit(constant, y, weight).predict_proba(constant)[0]
 
 
 def test_a_custom_loss_gives_probabilities_and_labels():
     constant = np.zeros((4, 4), np.float32)
-    fitted = jb.JaxBoostClassifier(loss=log_loss).fit(constant, ["no", "no", "no", "yes"])
+    fitted = plain_classifier(loss=log_loss).fit(constant, ["no", "no", "no", "yes"])
     np.testing.assert_allclose(fitted.predict_proba(constant), [[0.75, 0.25]] * 4, atol=1e-5)
     np.testing.assert_allclose(fitted.decision_function(constant), -np.log(3), atol=1e-5)
     assert fitted.predict(constant, offset=np.array([0, 1, 1.2, 5])).tolist() == ["no", "no", "yes", "yes"]
@@ -44,7 +44,7 @@ def test_a_custom_loss_gives_probabilities_and_labels():
     ],
 )
 def test_labels_of_any_type_come_back(y):
-    fitted = jb.JaxBoostClassifier().fit(X, y)
+    fitted = plain_classifier().fit(X, y)
     expected = jb.fit(log_loss, jb.dataset(X, IS_HIGH)).predict_raw(X)
     np.testing.assert_array_equal(fitted.decision_function(X), expected)
     assert fitted.classes_.tolist() == sorted(set(np.ravel(y).tolist()))
@@ -59,7 +59,7 @@ def test_class_weights_multiply_row_weights():
 
 def test_validation_labels_are_numbered_and_weighed_as_training_labels():
     y, rows = np.where(IS_HIGH, "b", "a"), np.flatnonzero(IS_HIGH)
-    fitted = jb.JaxBoostClassifier(n_estimators=5, class_weight={"b": 3})
+    fitted = plain_classifier(n_estimators=5, class_weight={"b": 3})
     history = fitted.fit(X, y, X_val=X[::-1], y_val=y[::-1]).model_.history
     np.testing.assert_allclose(history["valid"], history["train"], 1e-5)
     history = fitted.fit(X, y, X_val=X[rows], y_val=y[rows]).model_.history
@@ -69,14 +69,14 @@ def test_validation_labels_are_numbered_and_weighed_as_training_labels():
 
 
 def test_a_link_of_its_own_is_respected():
-    fitted = jb.JaxBoostClassifier(loss=jb.Loss(log_loss, inverse_link=lambda raw: jax.nn.sigmoid(raw - 2)))
+    fitted = plain_classifier(loss=jb.Loss(log_loss, inverse_link=lambda raw: jax.nn.sigmoid(raw - 2)))
     chance = special.expit(fitted.fit(X, IS_HIGH).decision_function(X) - 2)
     np.testing.assert_allclose(fitted.predict_proba(X)[:, 1], chance)
     np.testing.assert_array_equal(fitted.predict(X), chance > 0.5)
 
 
 def test_the_hinge_loss_gives_labels_but_no_probabilities():
-    fitted = jb.JaxBoostClassifier(loss="hinge", n_estimators=0, intercept=0.25).fit(X, IS_HIGH)
+    fitted = plain_classifier(loss="hinge", n_estimators=0, intercept=0.25).fit(X, IS_HIGH)
     assert fitted.predict(X).all()
     assert not hasattr(fitted, "predict_proba")
 
@@ -84,14 +84,14 @@ def test_the_hinge_loss_gives_labels_but_no_probabilities():
 @pytest.mark.parametrize("loss", [None, lambda raw, y: jax.nn.logsumexp(raw) - raw[y]])
 def test_several_classes_are_softmax_logits(loss):
     y = np.array(["low", "mid", "high"])[THIRD]
-    fitted = jb.JaxBoostClassifier(loss=loss).fit(X, y)
+    fitted = plain_classifier(loss=loss).fit(X, y)
     assert fitted.score(X, y) > 0.97
     np.testing.assert_allclose(fitted.predict_proba(X), special.softmax(fitted.decision_function(X), 1))
 
 
 def test_several_labels_have_a_probability_each():
     y = 1 * (X[:, :2] > 0.5)
-    fitted = jb.JaxBoostClassifier().fit(X, y)
+    fitted = plain_classifier().fit(X, y)
     np.testing.assert_array_equal(fitted.predict(X), y, strict=True)
     np.testing.assert_allclose(fitted.predict_proba(X), special.expit(fitted.decision_function(X)))
 
@@ -119,7 +119,7 @@ def test_several_labels_have_a_probability_each():
 )
 def test_targets_and_losses_that_do_not_fit_are_refused(settings, y, message):
     with pytest.raises(ValueError, match=message):
-        jb.JaxBoostClassifier(**settings).fit(X[:4], y)
+        plain_classifier(**settings).fit(X[:4], y)
 
 
 @pytest.mark.parametrize(
@@ -164,11 +164,11 @@ def test_the_check_of_a_binary_loss_sees_its_parameters_and_globals():
 def test_a_masked_label_is_missing(labels):
     y = np.ma.array(labels, mask=[0, 0, 0, 0, 1])
     weight, constant = [1, 1, 1, 1, 0], np.zeros((5, 4), np.float32)
-    fitted = jb.JaxBoostClassifier().fit(constant, y, weight, X_val=constant, y_val=y, sample_weight_val=weight)
+    fitted = plain_classifier().fit(constant, y, weight, X_val=constant, y_val=y, sample_weight_val=weight)
     assert fitted.classes_.tolist() == labels[2:4]
     np.testing.assert_allclose(fitted.predict_proba(constant)[0], [0.75, 0.25], atol=1e-5)
     assert fitted.score(constant, y, weight) == 0.75
-    for call in fitted.score, jb.JaxBoostClassifier().fit:
+    for call in fitted.score, plain_classifier().fit:
         with pytest.raises(ValueError, match="missing label: row 4"):
             call(constant, y)
 
@@ -176,10 +176,10 @@ def test_a_masked_label_is_missing(labels):
 @pytest.mark.parametrize("class_weight", [None, "balanced", {"ash": 2}])
 def test_going_on_matches_classes_by_label(class_weight, tmp_path):
     y = np.array(["ash", "beech", "cedar"])[THIRD]
-    jb.save(jb.JaxBoostClassifier(n_estimators=20).fit(X, y).model_, tmp_path / "model")
+    jb.save(plain_classifier(n_estimators=20).fit(X, y).model_, tmp_path / "model")
     model = jb.load(tmp_path / "model")
     assert model.classes == ("ash", "beech", "cedar")
-    estimator = jb.JaxBoostClassifier(n_estimators=3, class_weight=class_weight)
+    estimator = plain_classifier(n_estimators=3, class_weight=class_weight)
     for rows in THIRD > 0, THIRD == 2:
         estimator.fit(X[rows], y[rows], init_model=model)
         assert estimator.classes_.tolist() == ["ash", "beech", "cedar"]
@@ -203,8 +203,8 @@ def test_going_on_matches_classes_by_label(class_weight, tmp_path):
 )
 def test_an_absent_class_keeps_its_type(classes):
     seen = []
-    first = jb.JaxBoostClassifier(n_estimators=1).fit(X, classes[1 * IS_HIGH], callback=seen.append)
-    further = jb.JaxBoostClassifier(n_estimators=0).fit(X, classes[[0] * len(X)], init_model=seen[-1])
+    first = plain_classifier(n_estimators=1).fit(X, classes[1 * IS_HIGH], callback=seen.append)
+    further = plain_classifier(n_estimators=0).fit(X, classes[[0] * len(X)], init_model=seen[-1])
     np.testing.assert_array_equal(further.classes_, first.classes_, strict=True)
     assert jb.fit("logistic", jb.dataset(X, IS_HIGH), init_model=first.model_).classes == first.model_.classes
 

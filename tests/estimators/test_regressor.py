@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxboost as jb
 from jaxboost.estimators import neg_loss
-from tests.common import squared, table
+from tests.common import plain_regressor, squared, table
 
 X, Y = table()
 FRAME = pd.DataFrame(X, columns=list("abcd"))
@@ -30,7 +30,7 @@ def scaled(raw, y, a):
 
 def test_it_is_the_core_fit():
     settings = {"n_estimators": 20, "learning_rate": 0.3, "subsample": 0.5, "random_state": 3}
-    fitted = jb.JaxBoostRegressor(**settings).fit(X, Y, abs(Y))
+    fitted = plain_regressor(**settings).fit(X, Y, abs(Y))
     model = jb.fit(squared, jb.dataset(X, Y, weight=abs(Y)), jb.Config(**settings))
     np.testing.assert_array_equal(fitted.predict(X), model.predict(X))
     np.testing.assert_array_equal(fitted.apply(X), model.apply(X))
@@ -40,7 +40,7 @@ def test_it_is_the_core_fit():
 
 
 def test_columns_are_matched_by_name():
-    fitted = jb.JaxBoostRegressor().fit(FRAME, Y)
+    fitted = plain_regressor().fit(FRAME, Y)
     assert fitted.feature_names_in_.tolist() == list("abcd")
     np.testing.assert_array_equal(fitted.predict(pl.from_pandas(FRAME[list("dcba")])), fitted.predict(X))
     with pytest.raises(ValueError, match=r"missing the training columns \['b'\]"):
@@ -49,17 +49,17 @@ def test_columns_are_matched_by_name():
 
 def test_frames_and_sparse_matrices_reach_the_core_as_they_are():
     frame = FRAME.assign(d=np.where(X[:, 3] > 0, "up", "down"))
-    assert jb.JaxBoostRegressor(n_estimators=0).fit(frame, Y).model_.columns[3].categories == ("down", "up")
-    assert jb.JaxBoostRegressor(n_estimators=0, categorical=[0]).fit(X > 0, Y).model_.columns[0].kind == "category"
+    assert plain_regressor(n_estimators=0).fit(frame, Y).model_.columns[3].categories == ("down", "up")
+    assert plain_regressor(n_estimators=0, categorical=[0]).fit(X > 0, Y).model_.columns[0].kind == "category"
     thin = X * (X > 0)
-    expected = jb.JaxBoostRegressor().fit(thin, Y).predict(thin)
+    expected = plain_regressor().fit(thin, Y).predict(thin)
     thin = sparse.coo_array(thin)
-    np.testing.assert_array_equal(jb.JaxBoostRegressor().fit(thin, Y).predict(thin), expected)
+    np.testing.assert_array_equal(plain_regressor().fit(thin, Y).predict(thin), expected)
 
 
 def test_early_stopping_keeps_the_best_round_of_the_weighted_validation_loss():
     X_val, y_val = table(1)
-    weight, estimator = abs(y_val), jb.JaxBoostRegressor(learning_rate=1.0, early_stopping_rounds=3)
+    weight, estimator = abs(y_val), plain_regressor(learning_rate=1.0, early_stopping_rounds=3)
     history = estimator.fit(X, Y, X_val=X_val, y_val=y_val, sample_weight_val=weight).model_.history["valid"]
     assert estimator.n_iter_ == history.argmin() == len(history) - 4
     assert history.min() == pytest.approx(np.average(squared(estimator.predict(X_val), y_val), weights=weight), 1e-5)
@@ -72,17 +72,17 @@ def test_early_stopping_keeps_the_best_round_of_the_weighted_validation_loss():
 
 
 def test_a_callback_stops_a_fit_and_init_model_goes_on():
-    first = jb.JaxBoostRegressor().fit(X, Y, callback=lambda model: True)
-    rest = jb.JaxBoostRegressor(n_estimators=100 - first.n_iter_).fit(X, Y, init_model=first.model_)
+    first = plain_regressor().fit(X, Y, callback=lambda model: True)
+    rest = plain_regressor(n_estimators=100 - first.n_iter_).fit(X, Y, init_model=first.model_)
     assert first.n_iter_ <= 10
-    np.testing.assert_allclose(rest.predict(X), jb.JaxBoostRegressor().fit(X, Y).predict(X), atol=1e-5)
+    np.testing.assert_allclose(rest.predict(X), plain_regressor().fit(X, Y).predict(X), atol=1e-5)
     with pytest.raises(TypeError, match="model_"):
         rest.fit(X, Y, init_model=first)
 
 
 def test_random_state_may_be_none_or_a_generator():
     def predictions(state):
-        return jb.JaxBoostRegressor(n_estimators=5, subsample=0.5, random_state=state).fit(X, Y).predict(X).tolist()
+        return plain_regressor(n_estimators=5, subsample=0.5, random_state=state).fit(X, Y).predict(X).tolist()
 
     assert predictions(np.random.RandomState(0)) == predictions(np.random.RandomState(0))
     assert predictions(None) != predictions(None)
@@ -90,14 +90,14 @@ def test_random_state_may_be_none_or_a_generator():
 
 @pytest.mark.parametrize("loss", ["squared", squared, jb.losses.squared(), jb.Loss(squared)])
 def test_it_is_cloned_and_pickled(loss):
-    fitted = clone(jb.JaxBoostRegressor(loss=loss, n_estimators=5)).fit(X, Y)
+    fitted = clone(plain_regressor(loss=loss, n_estimators=5)).fit(X, Y)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict(X), fitted.predict(X))
 
 
 @pytest.mark.parametrize("routing", [False, True])
 def test_extra_and_offset_follow_their_rows_through_cross_validation(routing):
     a, offset = np.resize([1.0, 2, 4], 200), X[:, 0].astype(float)
-    y, estimator = a * (3 + offset), jb.JaxBoostRegressor(loss=scaled, subsample=0.5)
+    y, estimator = a * (3 + offset), plain_regressor(loss=scaled, subsample=0.5)
     folds, params = KFold(3, shuffle=True, random_state=0), {"offset": offset, "extra": pd.DataFrame({"a": a})}
     if routing:  # the groups are for the splitter alone
         folds, params = GroupKFold(3), params | {"groups": np.arange(200) % 7}
@@ -116,7 +116,7 @@ def test_the_scorer_of_the_loss_is_routed_its_rows_through_a_pipeline():
     params = {"offset": offset, "extra": pd.DataFrame({"a": a}), "sample_weight": weight}
     train, test = next(KFold(3, shuffle=True, random_state=0).split(X))
     with sklearn.config_context(enable_metadata_routing=True):
-        estimator = jb.JaxBoostRegressor(loss=scaled, subsample=0.5).set_fit_request(sample_weight=False)
+        estimator = plain_regressor(loss=scaled, subsample=0.5).set_fit_request(sample_weight=False)
         pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), estimator)
         found = cross_validate(
             pipeline, X, Y, cv=[(train, test)], scoring=neg_loss, params=params, return_estimator=True
@@ -127,20 +127,20 @@ def test_the_scorer_of_the_loss_is_routed_its_rows_through_a_pipeline():
 
 def test_the_score_of_quantiles_is_minus_their_loss():
     (few, y), levels = table(rows=40), [0.1, 0.5, 0.9]
-    fitted = jb.JaxBoostRegressor(loss=jb.losses.quantiles(levels), n_estimators=0).fit(few, y)
+    fitted = plain_regressor(loss=jb.losses.quantiles(levels), n_estimators=0).fit(few, y)
     pinball = [mean_pinball_loss(y, q, alpha=level) for q, level in zip(fitted.predict(few).T, levels, strict=True)]
     assert fitted.score(few, y) == pytest.approx(-sum(pinball))
 
 
 def test_columns_and_arguments_that_do_not_meet_are_reported():
     with pytest.warns(match=r"none of the extra columns \['exposure'\]"):
-        jb.JaxBoostRegressor(n_estimators=0).fit(X, Y, extra={"exposure": abs(Y)})
+        plain_regressor(n_estimators=0).fit(X, Y, extra={"exposure": abs(Y)})
     with pytest.raises(TypeError, match=r"'a'.*loss_params=.*fit\(..., extra="):
-        jb.JaxBoostRegressor(loss=scaled).fit(X, Y)
+        plain_regressor(loss=scaled).fit(X, Y)
 
 
 def test_folds_and_sweeps_in_a_pipeline_compile_nothing_new(caplog):
-    pipeline = make_pipeline(StandardScaler(), jb.JaxBoostRegressor())
+    pipeline = make_pipeline(StandardScaler(), plain_regressor())
     pipeline.fit(X, Y).predict(X)
     grid = {"learning_rate": [1e-4, 0.2], "n_estimators": [20, 30], "reg_lambda": [None, 2.0]}
     search = GridSearchCV(pipeline, {f"jaxboostregressor__{name}": grid[name] for name in grid}, cv=3)
@@ -154,11 +154,11 @@ def test_folds_and_sweeps_in_a_pipeline_compile_nothing_new(caplog):
 
 def test_several_targets_get_an_output_each():
     targets = np.c_[Y, X[:, 1]]
-    named = jb.JaxBoostRegressor().fit(X, targets)
+    named = plain_regressor().fit(X, targets)
     assert named.score(X, targets) > 0.95
-    bare = jb.JaxBoostRegressor(loss=lambda raw, y: jnp.square(raw - y)).fit(X, pd.DataFrame(targets))
+    bare = plain_regressor(loss=lambda raw, y: jnp.square(raw - y)).fit(X, pd.DataFrame(targets))
     np.testing.assert_allclose(bare.predict(X), named.predict(X), atol=1e-4)
-    assert jb.JaxBoostRegressor().fit(X, Y[:, None]).predict(X).shape == (200,)
+    assert plain_regressor().fit(X, Y[:, None]).predict(X).shape == (200,)
 
 
 def test_going_on_needs_the_same_link():
@@ -166,9 +166,7 @@ def test_going_on_needs_the_same_link():
         return jb.Model.from_trees([0.5], inverse_link=link, columns=4)
 
     def go_on(model, link):
-        return jb.JaxBoostRegressor(loss=jb.Loss(squared, inverse_link=link), n_estimators=0).fit(
-            X, Y, init_model=model
-        )
+        return plain_regressor(loss=jb.Loss(squared, inverse_link=link), n_estimators=0).fit(X, Y, init_model=model)
 
     for own, other in ("exp", "identity"), ("identity", "exp"), (jnp.exp, "softplus"), (jnp.exp, jnp.expm1):
         with pytest.raises(ValueError, match="init_model has the inverse link"):
@@ -180,7 +178,7 @@ def test_going_on_needs_the_same_link():
 
 
 def test_a_masked_target_is_not_scored():
-    fitted = jb.JaxBoostRegressor().fit(X, Y)
+    fitted = plain_regressor().fit(X, Y)
     masked = np.ma.masked_greater(Y, 2)
     assert fitted.score(X, masked, Y <= 2) == r2_score(Y[Y <= 2], fitted.predict(X[Y <= 2]))
     with pytest.raises(ValueError, match="y must be finite"):

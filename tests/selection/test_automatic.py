@@ -54,13 +54,13 @@ def test_given_folds_and_a_validation_set_decide():
     by_time = jb.JaxBoostRegressor(cv=TimeSeriesSplit(3)).fit(timed, drifting)
     assert by_time.n_iter_ < 10 < jb.JaxBoostRegressor().fit(timed, drifting).n_iter_
     opposed = jb.JaxBoostRegressor().fit(X, y, X_val=X_test, y_val=-y_test)
-    assert opposed.n_iter_ <= 2
+    assert opposed.n_iter_ == 0
     assert_allclose(opposed.model_.intercept, y.mean(), rtol=1e-5)
 
 
 def test_a_metric_decides_in_place_of_the_loss():
     shy = jb.JaxBoostRegressor(eval_metric=lambda prediction, y: prediction.std()).fit(X, y)
-    assert shy.n_iter_ <= 2
+    assert shy.n_iter_ == 0
 
 
 @pytest.mark.parametrize("rows", [1, 2, 5, 9])
@@ -116,3 +116,14 @@ def test_statistics_end_as_sets_on_the_users_columns():
     more = jb.fit(squared, data, config, init_model=model)
     assert_allclose(more.history["train"][30], np.mean(squared(model.predict(frame), target)), rtol=1e-5)
     assert more.n_rounds == 60
+
+
+def test_classes_with_one_row_and_ranking_groups():
+    small = {"max_depth": 6, "subsample": 1.0, "colsample_bylevel": 1.0}
+    label = np.where(np.arange(200) == 3, 2, y > 0)
+    classifier = jb.JaxBoostClassifier(**small).fit(X, label)
+    assert classifier.predict_proba(X_test).shape == (200, 3)
+    assert classifier.score(X_test, 1 * (y_test > 0)) > 0.8
+    query = np.arange(200) // 10
+    ranker = jb.JaxBoostRanker(**small).fit(X, 1 * (y > 0), groups=query)
+    assert ranker.score(X_test, 1 * (y_test > 0), groups=query) > 0.9
