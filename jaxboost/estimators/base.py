@@ -284,8 +284,11 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
         extra = self._parts(rows.X, rows.offset, rows.extra, needs_extra=True).extra
         no_features = np.zeros((len(scores), 1), np.float32)  # the scores already hold all that X tells
         data = dataset(no_features, rows.y, weight=self._weight(rows), offset=scores, extra=extra, groups=rows.groups)
+        loss = self._loss_for(data.y)
+        learned = {name: self.model_.params[name] for name in loss.learn}  # and not learned again from these rows
+        loss = dataclasses.replace(loss, params={**(loss.params or {}), **learned}, learn=())
         with jax.enable_x64(True):  # `init` does not change precision by itself, as `fit` does
-            state = init(self._loss_for(data.y), data, Config(intercept=0, backend=self.backend))
+            state = init(loss, data, Config(intercept=0, backend=self.backend))
             return float(state.losses["train"])
 
     def _check_scored(self, rows: Rows, *, reads_extra: bool = False) -> None:

@@ -183,3 +183,17 @@ def test_a_masked_target_is_not_scored():
     assert fitted.score(X, masked, Y <= 2) == r2_score(Y[Y <= 2], fitted.predict(X[Y <= 2]))
     with pytest.raises(ValueError, match="y must be finite"):
         fitted.score(X, masked)
+
+
+def test_learned_parameters_and_a_link_with_extra_columns_reach_scores_and_predictions():
+    def normal(raw, y, dose, log_scale):
+        return log_scale + ((y - raw * dose) / jnp.exp(log_scale)) ** 2 / 2
+
+    loss = jb.Loss(normal, {"log_scale": 0.0}, inverse_link=lambda raw, dose: raw * dose, learn=("log_scale",))
+    dose = np.linspace(1, 2, len(Y))
+    wide = np.column_stack([X, dose])
+    fitted = plain_regressor(10, loss=loss, extra_columns={"dose": 4}).fit(wide, Y)
+    raw = fitted.model_.predict_raw(X)
+    np.testing.assert_allclose(fitted.predict(wide), raw * dose)
+    expected = normal(raw, -Y, dose, fitted.model_.params["log_scale"]).mean()
+    np.testing.assert_allclose(neg_loss(fitted, wide, -Y), -expected, rtol=1e-5)
