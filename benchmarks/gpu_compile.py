@@ -134,7 +134,7 @@ def count_round(device, rows, folder):
 
 
 def compile_whole(device, name, rows, function, *args):
-    placed = jax.sharding.SingleDeviceSharding(device)
+    placed = jax.sharding.make_single_device_sharding(device)
     args = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=placed), args)
     program = jax.jit(function).lower(*args).compile()
     print(f"| {name} | {program.memory_analysis().temp_size_in_bytes / rows:.0f} |", flush=True)

@@ -1,4 +1,4 @@
-"""Whole fits on an NVIDIA GPU. `pytest -m gpu` runs these, and `test_growth.py` on the real kernels."""
+"""Whole fits on an NVIDIA GPU. `pytest -m gpu` runs these, and others of this folder on the real kernels."""
 
 import jax
 import numpy as np
@@ -63,3 +63,24 @@ def test_dlpack_input_is_binned_and_predicted_on_the_device(library):
         found = model.predict(theirs)
     assert [device.platform for device in found.devices()] == ["gpu"]
     np.testing.assert_allclose(found, wanted.predict(X), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_strided_and_unaligned_views_are_read_as_their_copies(library):
+    X, y = table()
+    theirs = pytest.importorskip(library).from_dlpack(jax.device_put(np.column_stack([X, y])))
+    found = fit(common.squared, theirs[1:, :-1], theirs[1:, -1], weight=abs(theirs[:, -1])[1:])
+    wanted = fit(common.squared, jax.device_put(X[1:]), y[1:], weight=abs(y[1:]))
+    np.testing.assert_array_equal(found.predict(X), wanted.predict(X))
+
+
+def test_a_target_far_from_zero_is_fitted_in_float64():
+    X, y = table()
+    near, far = (fit(common.squared, X, y.astype(float) + shift).predict(X) - shift for shift in (0, 10**9))
+    assert np.std(far - y) == pytest.approx(np.std(near - y), rel=0.01)
+
+
+def test_all_gpus_grow_the_trees_of_one():
+    X, y = table()
+    mesh = jax.make_mesh((jax.device_count(),), ("data",))
+    np.testing.assert_array_equal(fit(common.squared, X, y, mesh=mesh).apply(X), fit(common.squared, X, y).apply(X))
