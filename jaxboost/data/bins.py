@@ -17,7 +17,7 @@ from jaxboost.data.schema import Schema, labels
 from jaxboost.data.table import Stream, Table
 from jaxboost.data.words import floor_words, from_words, to_words
 from jaxboost.kernels.cpu.runtime.threads import in_parallel
-from jaxboost.kernels.layout import Binned, Layout, padded
+from jaxboost.kernels.layout import Binned, Layout, aligned_zeros, padded
 from jaxboost.kernels.xla import binning as xla
 
 _INFINITY = to_words(np.inf)
@@ -223,7 +223,9 @@ def room_for(bins: int) -> int:
 
 def resized(edges: Any, room: int) -> Any:
     filling = np.broadcast_to(_INFINITY, (len(edges), max(0, room - edges.shape[1]), 2))
-    return edges.__array_namespace__().concatenate([edges[:, :room], filling], 1)
+    if isinstance(edges, jax.Array):
+        return jnp.concatenate([edges[:, :room], filling], 1)
+    return np.concatenate([edges[:, :room], filling], 1, out=aligned_zeros((len(edges), room, 2), np.uint32))
 
 
 def _floor(values: np.ndarray, dtype: Any) -> np.ndarray:

@@ -16,8 +16,8 @@ from jaxboost.data.groups import group_numbers
 from jaxboost.data.schema import Column
 from jaxboost.data.storage import code_type
 from jaxboost.data.words import to_words
-from jaxboost.kernels.cpu.binning import DenseCodes, aligned_zeros, code_rows
-from jaxboost.kernels.layout import Binned, Layout, padded
+from jaxboost.kernels.cpu.binning import DenseCodes, code_rows
+from jaxboost.kernels.layout import Binned, Layout, aligned_zeros, padded
 
 
 def take(data: Dataset, rows: Sequence[int] | np.ndarray) -> Dataset:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxboost.data.hosts import ALONE, Hosts
-from jaxboost.kernels.layout import Entries, padded
+from jaxboost.kernels.layout import Entries, aligned_zeros, padded
 
 _MOST_ENTRIES = 2**31 - 2**27  # on one device: int32 counts them, padding included
 
@@ -36,7 +36,7 @@ def packed(
     most = max(hosts.gather(int(stops[:, -1].max())))
     if most > _MOST_ENTRIES:
         raise ValueError(f"X has {most:,} entries for one device, but the limit is {_MOST_ENTRIES:,}. Use fewer rows.")
-    keys = np.zeros((devices, padded(most)), np.int32)
+    keys = aligned_zeros((devices, padded(most)), np.int32)
     for device, own in enumerate(np.split(rows.keys, stops[:-1, -1].cumsum())):
         keys[device, : len(own)] = own
     row_ranges = np.stack([stops - lengths, stops]).astype(np.int32).reshape(2, -1)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 Array = jax.Array | np.ndarray
 
@@ -26,6 +27,7 @@ BLOCK = 256  # rows are padded to a multiple of this
 
 PLACE_GROUP, PLACE_COLUMN, PLACE_UNIT = range(3)  # the columns of `Binned.places`
 
+_ALIGNMENT = 64  # bytes, as XLA wants of its buffers on a CPU
 _LEAST_WIDTH = 4  # of `Binned.by_row`: kernels read four codes as one word
 # The parts of a histogram are padded to multiples of these, so that similar tables share one compiled program.
 _NUMERIC_CELLS_STEP = 1024
@@ -46,6 +48,13 @@ def _padded_unless_zero(size: int, smallest: int, steps: int) -> int:
 def _next_power_of_two(size: int) -> int:
     """The least one that is at least `size`."""
     return 1 << (size - 1).bit_length()
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that `jax.device_put` adopts without a copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def row_shape(features: int, *, is_only_copy: bool = False) -> tuple[int, int]:

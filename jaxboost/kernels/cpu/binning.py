@@ -9,9 +9,18 @@ from numpy.typing import DTypeLike
 from jaxboost.kernels.cpu.edge_search import EdgeGrid, count_below, edge_grid, first_not_below
 from jaxboost.kernels.cpu.histogram.bundles import ROOM, bundle
 from jaxboost.kernels.cpu.runtime.host import HostKernel
-from jaxboost.kernels.cpu.runtime.language import CACHE_LINE, Array, Task, compiled, empty
+from jaxboost.kernels.cpu.runtime.language import Array, Task, compiled, empty
 from jaxboost.kernels.cpu.runtime.threads import in_parallel
-from jaxboost.kernels.layout import PLACE_COLUMN, PLACE_GROUP, PLACE_UNIT, Binned, Layout, padded, row_shape
+from jaxboost.kernels.layout import (
+    PLACE_COLUMN,
+    PLACE_GROUP,
+    PLACE_UNIT,
+    Binned,
+    Layout,
+    aligned_zeros,
+    padded,
+    row_shape,
+)
 
 _TILE_ROWS = 256  # whose cache lines stay at hand from one feature to the next
 _BLOCK_VALUES = 2**17  # that a thread reads at a time; they fit in its second-level cache
@@ -101,13 +110,6 @@ def code_rows(
             _code_block(buffers)
 
     in_parallel(run, len(rows), block_rows)
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Zeros that `jax.device_put` adopts without a copy."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
 @HostKernel
