@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import mmap
 import os
 import struct
 import zlib
@@ -207,12 +208,22 @@ def _assemble(header: dict, data: memoryview) -> Model:
 def _with_sets(levels: tuple[Level, ...], sets: np.ndarray) -> tuple[Level, ...]:
     """The levels, with the sets themselves where their `categories` are rows of `sets`."""
     _check_size(sum(level.categories.size for level in levels) * sets[0].nbytes)
+    is_filled = sets.any(1)
     filled = []
     for level in levels:
         rows = level.categories
         if rows.dtype != np.int32 or rows.min(initial=0) < 0:
             raise ValueError("A level's categories must be rows of the table of sets.")
-        categories = sets[rows]
+        categories = _lazy_zeros((*rows.shape, sets.shape[1]), sets.dtype)
+        is_written = is_filled[rows]
+        categories[is_written] = sets[rows[is_written]]
         categories.flags.writeable = False  # so that predicting need not copy it
         filled.append(dataclasses.replace(level, categories=categories))
     return tuple(filled)
+
+
+def _lazy_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros that take memory only near what is written. `np.zeros` asks for huge pages, which one write fills."""
+    size = math.prod(shape)
+    pages = mmap.mmap(-1, max(1, size * dtype.itemsize), access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, dtype, size).reshape(shape)
