@@ -20,6 +20,7 @@ from jaxboost.data.arrays import Array, ColumnLike, TableLike, as_numpy
 from jaxboost.data.dataset import Dataset, dataset
 from jaxboost.data.groups import group_numbers
 from jaxboost.data.messages import warn
+from jaxboost.data.records import as_table
 from jaxboost.data.rows import as_numbers
 from jaxboost.data.tables import Selection
 from jaxboost.estimators.foreign import explains_foreign, refuse_foreign
@@ -232,7 +233,7 @@ class JaxBoostEstimator(_ConfigFields, Persistent):
         if self._side_columns is None:
             return Parts(X, offset, extra)
         require_aligned(X=X, offset=offset)
-        return self._side_columns.split(X, offset, extra, needs_extra=needs_extra)
+        return self._side_columns.split(as_table(X, self._side_columns.names), offset, extra, needs_extra=needs_extra)
 
     def _weight(self, rows: Rows) -> ColumnLike:
         """The weights that the loss sees, for rows whose targets are encoded."""

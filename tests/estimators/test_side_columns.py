@@ -46,6 +46,12 @@ def test_an_offset_column_is_an_offset_and_no_feature(wrap, column):
     assert fitted.n_features_in_ == 5
 
 
+def test_records_carry_the_offset_column():
+    wide = FRAME.assign(o=OFFSET)
+    fitted = plain_regressor(offset_column="o").fit(wide, Y)
+    assert_array_equal(fitted.predict(wide[:2].to_dict("records")), fitted.predict(wide[:2]))
+
+
 def test_settings_count_positions_in_the_whole_table():
     wide = np.c_[OFFSET, X[:, :3], X[:, 3] > 0]
     for signs in {1: -1}, [0, -1, 0, 0, 0], [-1, 0, 0, 0]:
