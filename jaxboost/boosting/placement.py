@@ -53,7 +53,10 @@ def placed(problem: Problem, *others: object) -> Iterator[Problem]:
         device = device_of(problem.train.binned) or jax.local_devices()[0]
         with running_on(device, problem.plan.kernels.backend):
             on_device = jax.device_put(dataclasses.replace(problem, settings=None), device)  # type: ignore[arg-type]
-            yield dataclasses.replace(on_device, settings=packed(problem.settings))
+            # Settings that only some fits have would move the others, and the stages that read those would recompile.
+            optional = {"intercept": problem.settings.intercept, "step": problem.settings.step}
+            settings = packed(problem.settings._replace(**dict.fromkeys(optional)))._replace(**optional)
+            yield dataclasses.replace(on_device, settings=settings)
 
 
 def part_of_fit(function: Part[Result]) -> Part[Result]:

@@ -5,6 +5,7 @@ import enum
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxboost.boosting.arithmetic import scaled
 from jaxboost.boosting.run.flow import Scalar
@@ -61,8 +62,10 @@ def sample_features(
         return draws <= jnp.sort(draws)[..., count - 1, None]
 
     def for_tree(tree: jax.Array) -> jax.Array:
-        key = random_numbers.fold(key_for(Purpose.FEATURES, seed, number), tree)
+        # Without the barriers, XLA copies the hashes into each of their readers, and compiles several times as long.
+        key = lax.optimization_barrier(random_numbers.fold(key_for(Purpose.FEATURES, seed, number), tree))
         draws = random_numbers.uniform(key, jnp.arange((levels + 1) * features).reshape(-1, features))
+        draws = lax.optimization_barrier(draws)
         in_tree = keep(draws[0], by_tree, features)
         return keep(jnp.where(in_tree[None], draws[1:], np.inf), by_level, in_tree.sum())
 
