@@ -1,8 +1,8 @@
-"""Test loss beside other libraries' built-in objectives: python benchmarks/accuracy.py DATA_FOLDER [--defaults]
+"""Test loss beside other libraries' built-in objectives: python benchmarks/accuracy.py DATA_FOLDER
 
-Without the flag, every loss that XGBoost, LightGBM or scikit-learn has built in meets the same formula as a bare
-function, at depth 6, rate 0.1 and 100 rounds, with categories as codes. With it, each library gets the raw frames and
-its own default settings at rate 0.1 and 100 rounds. A ratio is our mean test loss over the best other library's.
+Every loss that XGBoost, LightGBM or scikit-learn has built in meets the same formula as a bare function, at depth 6,
+rate 0.1 and 100 rounds, with categories as codes.
+A ratio is our mean test loss over the best other library's.
 """
 
 import argparse
@@ -76,7 +76,6 @@ TASKS = {
     "AFT": Task(aft, ["flchain"], {"objective": "survival:aft"}, score=np.log),
 }
 # fmt: on
-DEFAULTS = {"squared": REGRESSION, "logistic": ["higgs7k", "adult", "datacar any"], "Poisson": ["datacar"]}
 
 
 def load(folder, name):
@@ -91,7 +90,7 @@ def load(folder, name):
     return (X[y > 0], y[y > 0]) if name == "datacar claims" else (X, y)
 
 
-def predict(library, task, X, y, X_test, *, defaults):
+def predict(library, task, X, y, X_test):
     """Raw scores for the test rows."""
     if library == "jaxboost":
         import jaxboost as jb
@@ -108,25 +107,13 @@ def predict(library, task, X, y, X_test, *, defaults):
     if library == "lightgbm":
         import lightgbm
 
-        size = {} if defaults else {"max_depth": 6, "num_leaves": 64}
+        size = {"max_depth": 6, "num_leaves": 64}
         return task.score(
             lightgbm.train({"verbose": -1, **size, **task.lightgbm}, lightgbm.Dataset(X, y)).predict(X_test)
         )
-    if library == "catboost":
-        import catboost
-
-        text = [name for name in X if X[name].dtype == "category"]
-        pools = [catboost.Pool(part.astype(dict.fromkeys(text, object)).fillna(dict.fromkeys(text, "")), target, text)
-                 for part, target in ((X, y), (X_test, None))]  # fmt: skip
-        objective = {"l2": "RMSE", "binary": "Logloss", "poisson": "Poisson"}[task.lightgbm["objective"]]
-        settings = {"iterations": 100, "learning_rate": 0.1, "verbose": 0, "allow_writing_files": False}
-        return catboost.CatBoost({"loss_function": objective, **settings}).fit(pools[0]).predict(pools[1])
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    size = {"random_state": 0} if defaults else {"max_depth": 6, "max_leaf_nodes": None, "early_stopping": False}
-    if defaults:  # it takes at most 255 categories
-        large = [name for name in X if X[name].dtype == "category" and len(X[name].cat.categories) > 255]
-        X, X_test = (part.assign(**{name: part[name].cat.codes for name in large}) for part in (X, X_test))
+    size = {"max_depth": 6, "max_leaf_nodes": None, "early_stopping": False}
     if task.score is logit:
         return HistGradientBoostingClassifier(**size).fit(X, y).decision_function(X_test)
     return task.score(HistGradientBoostingRegressor(**size, **task.sklearn).fit(X, y).predict(X_test))
@@ -137,11 +124,8 @@ def splits(rows, most):
     return [tables.split(rows, seed, most) for seed in range(10 if rows < 2000 else 3)]
 
 
-def mean_loss(library, task, X, y, most, *, defaults):
-    rows = X.iloc if defaults else X
-    scores = [
-        (predict(library, task, rows[a], y[a], rows[b], defaults=defaults), y[b]) for a, b in splits(len(y), most)
-    ]
+def mean_loss(library, task, X, y, most):
+    scores = [(predict(library, task, X[a], y[a], X[b]), y[b]) for a, b in splits(len(y), most)]
     with jax.enable_x64(True):
         return np.nan_to_num(np.mean([np.mean(task.formula(f, y)) for f, y in scores]), nan=np.inf)
 
@@ -149,20 +133,16 @@ def mean_loss(library, task, X, y, most, *, defaults):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("--defaults", action="store_true")
     parser.add_argument("--rows", type=int, help="the most training rows")
     parser.add_argument("--losses", nargs="*", default=list(TASKS))
     options, ratios = parser.parse_args(), {}
-    for loss in DEFAULTS if options.defaults else options.losses:
+    for loss in options.losses:
         task = TASKS[loss]
         peers = [library for library in ("xgboost", "lightgbm", "sklearn") if getattr(task, library) is not None]
-        for name in DEFAULTS[loss] if options.defaults else task.tables:
+        for name in task.tables:
             X, y = load(options.folder, name)
-            X, libraries = (X, [*peers, "catboost"]) if options.defaults else (tables.as_codes(X), peers)
-            found = {
-                each: mean_loss(each, task, X, y, options.rows, defaults=options.defaults)
-                for each in ["jaxboost", *libraries]
-            }
+            X = tables.as_codes(X)
+            found = {each: mean_loss(each, task, X, y, options.rows) for each in ["jaxboost", *peers]}
             ratios[loss, name] = found["jaxboost"] / min(found[peer] for peer in peers)
             print(
                 f"{loss:14} {name:15} {ratios[loss, name]:6.3f} ",

@@ -59,8 +59,9 @@ SUITES = {
     ],
     "classes": ["letter"],
     "large": ["synthetic"],
+    "constant": ["datacar:poisson", "noise:absolute"],
 }
-RIVALS = {"classes": ["xgboost", "lightgbm"]}
+RIVALS = {"classes": ["xgboost", "lightgbm"], "constant": ["constant"]}
 CATBOOST_LOSSES = {
     "absolute": "MAE",
     "quantile": "Quantile:alpha=0.9",
@@ -85,10 +86,11 @@ def splits(folder, name, first_seed):
         y = (signal + np.random.default_rng(1).logistic(size=len(X)) > 0).astype(int)
         yield True, X[:1_000_000], y[:1_000_000], X[1_000_000:], y[1_000_000:]
         return
-    X, table, entry = tables.load(folder, name)
+    X, table, entry = tables.load(folder, "california" if name == "noise" else name)
     has_classes = entry["task"] in ("binary", "multiclass")
     y = table[entry["target"]]
     y = y.astype("category").cat.codes.to_numpy(int) if has_classes else y.to_numpy(float)
+    y = np.random.default_rng(0).normal(size=len(y)) if name == "noise" else y
     for seed in range(first_seed, first_seed + (3 if len(y) < 2000 else 1)):
         train, test = np.split(np.random.RandomState(seed).permutation(len(y)), [int(0.75 * len(y))])
         yield has_classes, X.iloc[train], y[train], X.iloc[test], y[test]
@@ -103,6 +105,12 @@ def contender(library, has_classes, loss, X):
 
         given = {"loss": formula(loss, jnp)} if loss else {}
         return (jb.JaxBoostClassifier if has_classes else jb.JaxBoostRegressor)(**given), lambda X: X
+    if library == "constant":
+        import jax.numpy as jnp
+
+        import jaxboost as jb
+
+        return jb.JaxBoostRegressor(loss=formula(loss, jnp), n_estimators=0), lambda X: X
     if library == "xgboost":
         import xgboost
 

@@ -1,14 +1,14 @@
-"""Cross-validated NDCG@10 and concordance, beside XGBoost's.
+"""Cross-validated NDCG@10 and concordance, beside XGBoost's and LightGBM's.
 
     python benchmarks/ranking.py DATA_FOLDER
 
-The folder holds lambdarank.parquet and flchain.parquet. Both libraries run 100 rounds at rate 0.1, and otherwise
-keep their defaults.
+The folder holds lambdarank.parquet and flchain.parquet. Every library keeps its default settings.
 """
 
 import argparse
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import xgboost
@@ -16,8 +16,6 @@ from sklearn.metrics import ndcg_score
 from sklearn.model_selection import GroupKFold, KFold
 
 import jaxboost as jb
-
-SETTINGS = {"n_estimators": 100, "learning_rate": 0.1}
 
 
 def ndcg_at_10(relevance, scores, query):
@@ -37,9 +35,11 @@ def ranking(folder, seed, losses):
     frame = pd.read_parquet(folder / "lambdarank.parquet").sort_values("qid", kind="stable")
     X, y, query = frame.filter(regex=r"^f\d").to_numpy(), frame["relevance"].to_numpy(), frame["qid"].to_numpy()
     for train, test in GroupKFold(5, shuffle=True, random_state=seed).split(X, groups=query):
-        fitted = {"xgboost rank:ndcg": xgboost.XGBRanker(**SETTINGS).fit(X[train], y[train], qid=query[train])}
+        fitted = {"xgboost rank:ndcg": xgboost.XGBRanker().fit(X[train], y[train], qid=query[train])}
+        sizes = np.unique(query[train], return_counts=True)[1]
+        fitted["lightgbm lambdarank"] = lightgbm.LGBMRanker(verbose=-1).fit(X[train], y[train], group=sizes)
         for loss in losses:
-            ranker = jb.JaxBoostRanker(loss=loss, **SETTINGS)
+            ranker = jb.JaxBoostRanker(loss=loss)
             fitted[f"jaxboost {loss}"] = ranker.fit(X[train], y[train], groups=query[train])
         yield {name: ndcg_at_10(y[test], model.predict(X[test]), query[test]) for name, model in fitted.items()}
 
@@ -49,8 +49,8 @@ def survival(folder, seed):
     time, event = frame.pop("futime").to_numpy() + 1, frame.pop("death").to_numpy() > 0  # XGBoost cannot censor a 0
     for train, test in KFold(5, shuffle=True, random_state=seed).split(frame):
         X, signed = frame.iloc[train], np.where(event, time, -time)[train]
-        theirs = xgboost.XGBRegressor(objective="survival:cox", enable_categorical=True, **SETTINGS).fit(X, signed)
-        ours = jb.JaxBoostRegressor(loss="cox", **SETTINGS).fit(X, time[train], extra={"event": event[train]})
+        theirs = xgboost.XGBRegressor(objective="survival:cox", enable_categorical=True).fit(X, signed)
+        ours = jb.JaxBoostRegressor(loss="cox").fit(X, time[train], extra={"event": event[train]})
         fitted = {"xgboost survival:cox": theirs, "jaxboost cox": ours}
         yield {name: concordance(time[test], event[test], m.predict(frame.iloc[test])) for name, m in fitted.items()}
 
@@ -66,7 +66,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--repeats", type=int, default=2, help="of five-fold cross-validation")
-    parser.add_argument("--losses", nargs="+", default=["lambdarank", "pairwise", "listwise"])
+    parser.add_argument("--losses", nargs="+", default=["lambdarank"])
     given = parser.parse_args()
     seeds = range(given.repeats)
     report("flchain: concordance", [fold for seed in seeds for fold in survival(given.folder, seed)])
