@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_solve
@@ -26,8 +25,11 @@ _LEAST_DAMPING = 1e-4
 _DAMPING_FACTOR = 4
 _MOST_TRIES = 20
 _ENOUGH = 0.25  # of the fall that the slope promises; an exact Newton step gives a half
+_TOO_GOOD = 2  # times that: more is the formula's rounding, as of a gamma function's at a huge argument
 _NEGLIGIBLE = 8  # epsilons of the loss: a step that promises less is not taken
-_RUN_OFF = 1e12  # times the size of the loss, up or down
+_EXPLOSION = 1e12  # times the first size of the loss
+_VANISHED = 1e-4  # of that, and of 1 for each row
+_FEW_STEPS = 8  # in which Newton's method reaches a minimum that is 0
 
 
 class _Quadratic(NamedTuple):
@@ -76,8 +78,8 @@ def learn(
     last = lax.while_loop(lambda last: last.has_moved & (last.steps < most_steps), descend, start)
     first_size = _size(objective.values(raw), kernels)
     usual_size = kernels.psum(objective.weight.sum())
-    has_run_off = (last.size > _RUN_OFF * first_size) | (_RUN_OFF * last.size < jnp.minimum(first_size, usual_size))
-    return unravel(last.numbers), last.has_moved | has_run_off
+    has_faded = (last.size < _VANISHED * jnp.minimum(first_size, usual_size)) & (last.steps > _FEW_STEPS)
+    return unravel(last.numbers), last.has_moved | has_faded | (last.size > _EXPLOSION * first_size)
 
 
 def differentiable(objective: Objective, raw: jax.Array, *, kernels: Kernels) -> Params:
@@ -121,7 +123,7 @@ def _step(objective: Objective, raw: jax.Array, kernels: Kernels) -> tuple[jax.A
         trial = numbers + quadratic.unit * step
         fall = kernels.psum((before - objective.with_params(unravel(trial)).values(raw)).sum())
         is_negligible = promised <= _NEGLIGIBLE * epsilon(size) * size
-        is_taken = (fall > _ENOUGH * promised) & (fall < np.inf) & ~is_negligible
+        is_taken = (fall > _ENOUGH * promised) & (fall < _TOO_GOOD * promised) & ~is_negligible
         return _Try(last.count + 1, trial, is_taken, ~is_taken & ~is_negligible & (last.count + 1 < _MOST_TRIES))
 
     last = lax.while_loop(

@@ -19,6 +19,7 @@ from jaxboost.explain.dependence import dependence
 from jaxboost.kernels.layout import Array
 from jaxboost.losses import Loss, as_loss, derivatives
 from jaxboost.losses.loss import LossLike
+from jaxboost.losses.supplied import stand_ins
 from jaxboost.model.model import Model, as_model
 from jaxboost.model.nodes import Nodes
 from jaxboost.model.recode import unordered
@@ -262,7 +263,8 @@ def loss(
     targets = jnp.broadcast_to(target, (len(scores), *target.shape))
     method, used_g, used_h = working_derivatives(loss, scores, targets)  # first, as it explains what is not a loss
     g, h = derivatives(loss, scores, targets)
-    value = jax.vmap(lambda score: loss.fn(score, target, **params))(jnp.asarray(scores, float))
+    supplied = stand_ins(loss, target.shape)
+    value = jax.vmap(lambda score: loss.fn(score, target, **params, **supplied))(jnp.asarray(scores, float))
 
     def of_output(array: Array) -> np.ndarray:
         """(points,) from (points,), (points, outputs) or (points, outputs, outputs)."""

@@ -104,9 +104,9 @@ def test_under_jit_they_are_the_same_and_have_derivatives():
 
 
 def test_a_loss_without_a_minimum_in_them_is_an_error():
-    shrinking = jb.Loss(lambda raw, y, scale: ((raw - y) / scale) ** 2, {"scale": 1.0}, learn="scale")
+    deviance = dataclasses.replace(jb.losses.negative_binomial(), learn="dispersion")
     with pytest.raises(ValueError, match="no minimum in the parameters"):
-        jb.fit(shrinking, DATA)
+        jb.fit(deviance, dataclasses.replace(DATA, y=np.round(abs(Y))))
     with pytest.raises(ValueError, match=r"params=\{'scale': ...\}"):
         jb.fit(jb.Loss(normal, learn="scale"), DATA)
 
