@@ -25,6 +25,6 @@ if __name__ == "__main__":
     rng = np.random.default_rng(0)
     X = rng.normal(size=(5000, 4))
     data = jb.dataset(X, rng.poisson(np.exp(X[:, 0] + X[:, 1] * (X[:, 2] > 0))))
-    for name, method in {"Newton": "newton", "Halley": Halley()}.items():
+    for name, method in {"Newton": "newton", "Halley": Halley(), "auto": "auto"}.items():
         model = jb.fit("poisson", data, jb.Config(n_estimators=4, max_depth=4, learning_rate=1.0, method=method))
         print(f"{name}: training loss by round {model.history['train'].round(3)}")

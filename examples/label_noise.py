@@ -1,7 +1,8 @@
 """Robust losses under label noise, on real tables: python examples/label_noise.py FOLDER
 
-FOLDER holds a Parquet file for each of `TARGETS`. A share of the training and validation labels is flipped at random.
-Every method stops early on those noisy validation labels, and is then scored on the true test labels.
+FOLDER holds a Parquet file for each of `TARGETS`. A share of the training and validation rows is given the target of a
+random other row, so no wrong target can be told by its size. Every method stops early on the absolute error of those
+noisy validation rows, and is then scored on the true test targets.
 """
 
 import pathlib
@@ -11,84 +12,70 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xgboost
-from jax.nn import log_sigmoid, sigmoid
+from jax.scipy.stats import norm
 
 import jaxboost as jb
 
-TARGETS = {"phoneme": "oral", "churn": "churn", "heloc": "RiskPerformance", "higgs7k": "signal"}
-FLIPPED_SHARES = 0.0, 0.15, 0.3
-SEEDS = range(10)
-DEPTHS = 3, 6  # each method takes the one with the lower validation loss
-SETTINGS = {"n_estimators": 1000, "learning_rate": 0.05, "early_stopping_rounds": 50, "subsample": 0.8}
+TARGETS = {"airfoil": "sound_pressure", "concrete": "strength", "power": "PE"}
+WRONG_SHARES = 0.0, 0.3
+SEEDS = range(5)
+SETTINGS = {"n_estimators": 1000, "max_depth": 6, "learning_rate": 0.1, "early_stopping_rounds": 50, "subsample": 0.8}
+SLOPES = 0.1, 0.3, 1.0  # of XGBoost's pseudo-Huber loss; the validation rows choose one
 
 
-def generalised_cross_entropy(raw, y, q=0.7):
-    """Zhang and Sabuncu (2018). It is bounded, so a wrong label costs little."""
-    return -jnp.expm1(q * log_sigmoid((2 * y - 1) * raw)) / q
+def cauchy(raw, y, scale):
+    return jnp.log(scale) + jnp.log1p(((raw - y) / scale) ** 2)
 
 
-def sigmoid_loss(raw, y):
-    """Its values for the two labels add up to 1, so random flips do not move its minimum."""
-    return sigmoid((1 - 2 * y) * raw)
+def mixture(raw, y, scale, share):
+    """A target is near the prediction or, with the chance `share`, is drawn like any standardised target."""
+    return -jnp.logaddexp(jnp.log1p(-share) + norm.logpdf(y, raw, scale), jnp.log(share) + norm.logpdf(y))
 
 
-def flipped_log_loss(raw, y, flips):
-    """The likelihood of a label that was flipped with this chance."""
-    return -jnp.log(flips + (1 - 2 * flips) * sigmoid((2 * y - 1) * raw))
-
-
-def methods(share):
-    """Each maps (train, valid, depth, seed) to its lowest validation loss and a function that gives raw scores."""
-
-    def ours(loss):
-        def run(train, valid, depth, seed):
-            data = jb.dataset(*train)
-            config = jb.Config(max_depth=depth, random_state=seed, **SETTINGS)
-            model = jb.fit(loss, data, config, valid=jb.dataset(*valid, like=data))
-            return model.history["valid"][model.n_rounds], model.predict_raw
-
-        return run
-
-    def with_xgboost(train, valid, depth, seed):
-        model = xgboost.XGBClassifier(max_depth=depth, random_state=seed, enable_categorical=True, n_jobs=1, **SETTINGS)
-        model.fit(*train, eval_set=[valid], verbose=False)
-        return model.best_score, lambda X: model.predict(X, output_margin=True)
-
-    return {
-        "log loss": ours("logistic"),
-        "XGBoost, log loss": with_xgboost,
-        "generalised cross-entropy": ours(generalised_cross_entropy),
-        "sigmoid loss": ours(sigmoid_loss),
-        "log loss that knows the share": ours(jb.Loss(flipped_log_loss, {"flips": share})),
-    }
+LOSSES = {
+    "squared": "squared",
+    "absolute": "absolute",
+    "Cauchy, learned scale": jb.Loss(cauchy, {"scale": 1.0}, learn="scale"),
+    "mixture, learned scale": jb.Loss(mixture, {"scale": 1.0, "share": 0.2}, learn="scale"),
+}
+OBJECTIVES = {
+    "XGBoost, squared": [{"objective": "reg:squarederror"}],
+    "XGBoost, absolute": [{"objective": "reg:absoluteerror"}],
+    "XGBoost, pseudo-Huber": [{"objective": "reg:pseudohubererror", "huber_slope": slope} for slope in SLOPES],
+}
 
 
 def errors_of(X, y, share, seed):
-    """Each method's test error in percent, on one random split into 60%, 20% and 20%."""
+    """Each method's test RMSE in standard deviations of y, on one random split into 60%, 20% and 20%."""
     rng = np.random.default_rng(seed)
     train, valid, test = np.split(rng.permutation(len(y)), [len(y) * 3 // 5, len(y) * 4 // 5])
-    noisy = (y ^ (rng.random(len(y)) < share)).astype(int)
-    parts = [(X.iloc[rows], noisy[rows]) for rows in (train, valid)]
-    errors = {}
-    for name, run in methods(share).items():
-        _, predict = min((run(*parts, depth, seed) for depth in DEPTHS), key=lambda result: result[0])
-        errors[name] = 100 * np.mean((predict(X.iloc[test]) > 0) != y[test])
-    return errors
+    y = (y - y[train].mean()) / y[train].std()
+    noisy = np.where(rng.random(len(y)) < share, rng.choice(y[train], len(y)), y)
+    models = {}
+    for name, choices in OBJECTIVES.items():
+        tried = [xgboost.XGBRegressor(eval_metric="mae", n_jobs=1, **choice, **SETTINGS) for choice in choices]
+        for model in tried:
+            model.fit(X[train], noisy[train], eval_set=[(X[valid], noisy[valid])], verbose=False)
+        models[name] = min(tried, key=lambda model: model.best_score)
+    data = jb.dataset(X[train], noisy[train])
+    watched = jb.dataset(X[valid], noisy[valid], like=data)
+    for name, loss in LOSSES.items():
+        models[name] = jb.fit(loss, data, jb.Config(**SETTINGS), valid=watched, metrics="mae")
+    return {name: np.sqrt(np.mean((model.predict(X[test]) - y[test]) ** 2)) for name, model in models.items()}
 
 
 def main(folder):
     rows = {}
     for name, target in TARGETS.items():
-        X = pd.read_parquet(pathlib.Path(folder) / f"{name}.parquet")
-        y = pd.factorize(X.pop(target), sort=True)[0] == 1
-        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-        for share in FLIPPED_SHARES:
-            errors = pd.DataFrame([errors_of(X, y, share, seed) for seed in SEEDS])
-            changes = errors.drop(columns="log loss").sub(errors["log loss"], axis=0)
-            row = {"log loss": f"{errors['log loss'].mean():.1f} ± {errors['log loss'].sem():.1f}"}
-            rows[name, share] = row | {method: f"{c.mean():+.1f} ± {c.sem():.1f}" for method, c in changes.items()}
+        table = pd.read_parquet(pathlib.Path(folder) / f"{name}.parquet")
+        y = table.pop(target).to_numpy(float)
+        for share in WRONG_SHARES:
+            errors = pd.DataFrame([errors_of(table.to_numpy(float), y, share, seed) for seed in SEEDS])
+            rows[name, share] = {
+                method: f"{column.mean():.3f} ± {column.std():.3f}" for method, column in errors.items()
+            }
             print(name, share, rows[name, share], file=sys.stderr)
-    print("Test error in percent under log loss, and each other method's change from it, ± one standard error.")
+    print("Test RMSE in standard deviations of the target: the mean ± the standard deviation over splits.")
     print(pd.DataFrame(rows).T.to_string())
 
 
