@@ -81,11 +81,14 @@ def errors_of(X, y, seed):
     train, valid, test = np.split(rng.permutation(len(y)), [len(y) * 3 // 5, len(y) * 4 // 5])
     X = (X - X[train].mean(0)) / np.where(X[train].std(0) > 0, X[train].std(0), 1)
     y = (y - y[train].mean()) / y[train].std()
+    rotated = X @ special_ortho_group.rvs(X.shape[1], random_state=rng)
+    learned = X @ learn_embedding(X[train], y[train], rng)
     methods = {
         "XGBoost": (with_xgboost, X),
         "jaxboost": (with_jaxboost, X),
-        "random axes": (with_jaxboost, X @ special_ortho_group.rvs(X.shape[1], random_state=rng)),
-        "learned axes": (with_jaxboost, X @ learn_embedding(X[train], y[train], rng)),
+        "random axes": (with_jaxboost, rotated),
+        "learned axes": (with_jaxboost, learned),
+        "columns and learned axes": (with_jaxboost, np.hstack([X, learned])),
         "neural network": (with_network, X),
     }
     return {
