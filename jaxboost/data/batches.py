@@ -160,7 +160,7 @@ class _Stream(Stream):
         self._y = first.per_row.y
         self._columns = columns
         self._live = live
-        self._nonzero_share: float | None = None
+        self._nonzero_share: float | None = None  # that of the first batch, which stands for all
 
     def parts(self) -> Iterator[tuple[range, Table]]:
         start = 0

@@ -17,7 +17,7 @@ from jaxboost.data.schema import Column
 from jaxboost.data.storage import code_type
 from jaxboost.data.words import to_words
 from jaxboost.kernels.cpu.binning import DenseCodes, code_rows
-from jaxboost.kernels.layout import Binned, Layout, aligned_zeros, padded
+from jaxboost.kernels.layout import Binned, Entries, Layout, aligned_zeros, padded
 
 
 def take(data: Dataset, rows: Sequence[int] | np.ndarray) -> Dataset:
@@ -28,9 +28,9 @@ def take(data: Dataset, rows: Sequence[int] | np.ndarray) -> Dataset:
         raise ValueError(f"The rows to take must be one or more whole numbers from 0 to {data.n_rows - 1}.")
     slots = _padded_slots(_slots(data)[rows])
     binned = data.binned
-    if binned.entries is not None:
-        taken = entries.rows_in(binned.entries, slots, _devices(data))
-        binned = dataclasses.replace(binned, entries=entries.packed(taken, *jax.device_get(binned.entries[2:])))
+    if (sparse := binned.entries) is not None:
+        taken = entries.rows_in(sparse, slots, _devices(data))
+        binned = dataclasses.replace(binned, entries=entries.packed(taken, sparse.first_key, sparse.absent_code))
     else:
         by_row, by_column = jax.tree.map(lambda codes: _in_slots(codes, slots), (binned.by_row, binned.by_column))
         binned = dataclasses.replace(binned, by_row=by_row, by_column=by_column)
@@ -63,7 +63,7 @@ def with_codes(data: Dataset, codes: np.ndarray, bins: Sequence[int] | np.ndarra
     room = max(data.edges.shape[1], binning.room_for(size.max()))
     edges = np.concatenate([binning.resized(np.asarray(data.edges), room), to_words(_edges_between_codes(bins, room))])
     if data.binned.entries is not None:
-        binned = _with_entries(data, codes, layout)
+        binned = _with_entries(data, data.binned.entries, codes, layout)
     else:
         binned = _with_dense_codes(data, codes, layout, code_type(edges))
     columns = (*data.columns, *[Column()] * len(bins))
@@ -89,8 +89,7 @@ def _edges_between_codes(bins: np.ndarray, room: int) -> np.ndarray:
     return np.where(code < bins[:, None], code + 0.5, np.inf)
 
 
-def _with_entries(data: Dataset, codes: np.ndarray, layout: Layout) -> Binned:
-    old = data.binned.entries
+def _with_entries(data: Dataset, old: Entries, codes: np.ndarray, layout: Layout) -> Binned:
     first_key = entries.first_keys(layout.size)
     rows = entries.rows_in(old, _slots(data), _devices(data))
     rows = entries.with_more_keys(rows, codes.T + first_key[None, -len(codes) :])
