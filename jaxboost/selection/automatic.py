@@ -41,14 +41,15 @@ _LARGE_TABLE = 100_000  # rows
 
 _SEARCH_RATE = 0.2
 _LEAST_RATE = 0.03  # of a tree in the final model, after averaging
-_MOST_SEARCH_ROUNDS = 400
+_MOST_SEARCH_ROUNDS = 300
 _MOST_SCHEDULED_ROUNDS = 2000
-_FINAL_ROUNDS = 2000  # that the rate is lowered to fill; fewer for a large table
+_FINAL_ROUNDS = 1600  # that the rate is lowered to fill; fewer for a large table
 _MOST_FINAL_ROUNDS = 20_000
 _SMALLER_STEPS = 1.1  # how much further they can go before they overfit
 
 _ROWS_TO_RACE = 1000  # held-out rows that are enough to tell shapes apart
 _ROWS_TO_STOP = 1500  # and to find the best round
+_ROUNDS_TO_STOP = 300  # in all folds: a long curve is so flat at its lowest that more folds would gain nothing
 _MOST_RACING_FOLDS = 2
 
 
@@ -104,7 +105,6 @@ def _search(
     if not callable(config.learning_rate):
         config = dataclasses.replace(config, learning_rate=_search_rate(config))
     racing = min(enough(splits, _ROWS_TO_RACE), _MOST_RACING_FOLDS)
-    splits = splits if uses_all else splits[: enough(splits, _ROWS_TO_STOP)]
     with contextlib.ExitStack() as stack:
         bar = stack.enter_context(progress_bar(monitors.progress, None, "Choosing settings"))
 
@@ -119,6 +119,9 @@ def _search(
         if winner is None:
             return None
         shape = shapes[runners.index(winner)]
+        if not uses_all:
+            affordable = _ROUNDS_TO_STOP // max(winner.rounds, 1)
+            splits = splits[: max(racing, min(enough(splits, _ROWS_TO_STOP), affordable))]
         winner.join(runs_of(shape, [split.datasets() for split in splits[racing:]]), bar.update)
         race([winner], most, bar.update)
     return shape, winner.trusted_rounds() / float(np.mean([split.share for split in splits]))
