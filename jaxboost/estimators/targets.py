@@ -12,7 +12,8 @@ from sklearn.metrics import r2_score
 
 from jaxboost.data.arrays import Array, ColumnLike, as_numpy, imported
 from jaxboost.data.cells import canonical, factorize, is_null
-from jaxboost.data.rows import checked_scores, checked_weight
+from jaxboost.data.dataset import checked_fields
+from jaxboost.data.rows import checked_weight
 from jaxboost.data.schema import listed
 from jaxboost.losses.catalog import as_loss, built_in, is_built_in
 from jaxboost.losses.loss import Loss, LossLike
@@ -40,13 +41,19 @@ def _total(fn: Callable, /, raw: jax.Array, y: jax.Array, **named: Array) -> jax
 
 
 def r_squared(y: ColumnLike, predictions: np.ndarray, weight: ColumnLike) -> float:
-    """R², for targets and weights that are read as in training: a row of weight 0 need not have a target."""
-    weight = checked_weight(weight, len(predictions))
-    y = np.asarray(checked_scores(y, "y", len(predictions), weight))
-    if weight is None:
-        return r2_score(y, predictions)
-    weight = np.asarray(weight)
-    return r2_score(y[weight > 0], predictions[weight > 0], sample_weight=weight[weight > 0])
+    """R², for targets and weights that are read as in training: a row of weight 0 need not have a target.
+
+    With several targets it is their mean, each over the rows that have it.
+    """
+    rows = len(predictions)
+    weight = checked_weight(weight, rows)
+    y = np.asarray(checked_fields(y, weight, None, None, rows, copy=False).y).reshape(rows, -1)
+    weight = np.ones(rows) if weight is None else np.asarray(weight)
+    scores = []
+    for target, prediction in zip(y.T, predictions.reshape(rows, -1).T, strict=True):
+        counts = (weight > 0) & ~np.isnan(target)
+        scores.append(r2_score(target[counts], prediction[counts], sample_weight=weight[counts]))
+    return float(np.mean(scores))
 
 
 def label_array(y: ColumnLike) -> np.ndarray:

@@ -53,6 +53,8 @@ found = {
     "fits_float32": big.fits_float32,
     "stopped early": fit(config=dataclasses.replace(config, n_estimators=500, learning_rate=1.0)).n_rounds,
     "stopped by one": fit(config=long, callback=(lambda model: True) if rank else None).n_rounds,
+    "metric": fit(metrics="mae").history["valid_mae"][-1],
+    "automatic": fit(config=dataclasses.replace(config, n_estimators="auto", early_stopping_rounds=None)).n_rounds,
     "float64": strains_float32(dataclasses.replace(train, y=train.y + 1e12 * rank), 2**10, 2**30),
     "nulls": table(np.array([["x" if rank else None]])).columns[0].categories,
     "learned": table(np.array([["b" if rank else "a"]]), like=knows_m).columns[0].categories,

@@ -46,6 +46,14 @@ def test_both_get_the_model_of_all_rows(ran):
     np.testing.assert_allclose(model.history["valid"], alone.history["valid"], rtol=1e-5)
 
 
+def test_a_metric_and_an_automatic_fit_see_all_rows(found):
+    train = dataset(TRAIN)
+    valid = dataset(VALID, like=train)
+    alone = jb.fit(scaled, train, jb.Config(**CONFIG), valid=valid, metrics="mae")
+    np.testing.assert_allclose(found["metric"], alone.history["valid_mae"][-1], rtol=1e-5)
+    assert found["automatic"] > 5
+
+
 def test_edges_are_those_of_all_rows(ran, found):
     alone = jb.dataset(tall(), np.zeros(len(tall())))
     for rank in "01":

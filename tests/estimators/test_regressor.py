@@ -158,6 +158,11 @@ def test_several_targets_get_an_output_each():
     assert named.score(X, targets) > 0.95
     bare = plain_regressor(loss=lambda raw, y: jnp.square(raw - y)).fit(X, pd.DataFrame(targets))
     np.testing.assert_allclose(bare.predict(X), named.predict(X), atol=1e-4)
+    holes = np.where(np.arange(200)[:, None] == [3, 5], np.nan, targets)
+    by_target = [
+        r2_score(np.delete(targets[:, k], row), np.delete(named.predict(X)[:, k], row)) for k, row in [(0, 3), (1, 5)]
+    ]
+    np.testing.assert_allclose(named.score(X, holes), np.mean(by_target))
     assert plain_regressor().fit(X, Y[:, None]).predict(X).shape == (200,)
 
 
