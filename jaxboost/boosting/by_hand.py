@@ -74,7 +74,9 @@ def finish(
     """The `Model` of a loop of one's own: the state's intercept plus these trees.
 
     Args:
-        loss, data, config: As they were given to `init`.
+        loss: As it was given to `init`.
+        data: Likewise.
+        config: Likewise.
         state: From the last `step`; or from `init`, if the trees come from `grow`.
         trees: One for each round, in a list or stacked as by `lax.scan`. Their values may have been changed.
         losses: Those of `step`, likewise, for `Model.history`.

@@ -54,8 +54,9 @@ def placed(problem: Problem, *others: object) -> Iterator[Problem]:
         with running_on(device, problem.plan.kernels.backend):
             on_device = jax.device_put(dataclasses.replace(problem, settings=None), device)  # type: ignore[arg-type]
             # Settings that only some fits have would move the others, and the stages that read those would recompile.
-            optional = {"intercept": problem.settings.intercept, "step": problem.settings.step}
-            settings = packed(problem.settings._replace(**dict.fromkeys(optional)))._replace(**optional)
+            given = problem.settings
+            settings = packed(given._replace(intercept=None, step=None))
+            settings = settings._replace(intercept=given.intercept, step=given.step)
             yield dataclasses.replace(on_device, settings=settings)
 
 

@@ -13,6 +13,7 @@ from jaxboost.data.arrays import Array, is_tracer
 from jaxboost.data.coded import Coded
 from jaxboost.data.dataset import Dataset, checked
 from jaxboost.data.groups import group_numbers
+from jaxboost.data.row_order import group_of_rows
 from jaxboost.data.schema import Column
 from jaxboost.data.storage import code_type
 from jaxboost.data.words import to_words
@@ -155,15 +156,8 @@ def _slots(data: Dataset) -> np.ndarray:
 
 def _groups(data: Dataset, rows: np.ndarray | slice) -> np.ndarray | None:
     """The `group_numbers` of some rows."""
-    if data.groups is None:
+    group = group_of_rows(data)
+    if group is None:
         return None
-    devices = _devices(data)
-    group_of_slot = np.zeros(data.binned.padded_rows, np.int64)
-    first_group = 0
-    for bucket in map(np.asarray, data.groups):
-        group, place = np.nonzero(bucket >= 0)
-        first_slot = group // (len(bucket) // devices) * (len(group_of_slot) // devices)
-        group_of_slot[first_slot + bucket[group, place]] = first_group + group
-        first_group += len(bucket)
-    ids = group_of_slot[_slots(data)[rows]]
+    ids = group[rows]
     return group_numbers(ids, len(ids), None)
