@@ -13,7 +13,7 @@ from jaxboost.choice import Choice
 
 MAX_ROWS = 2**30 - 2**16  # every row may round one fixed-point unit up, on top of 2^30 units in all
 MAX_FEATURES = 2**20
-MAX_CELLS = 2**36  # rows times features on one host: codes take two bytes for each, however sparse X is
+MAX_CELLS = 2**36  # rows times features on one host, of a dense table, whose codes take up to two bytes for each
 MAX_BINS = 2**16 - 1  # bins or categories of one column; one more code stands for a missing value
 MAX_OUTPUTS = 2**12
 MAX_SCORES = 2**31  # rows times outputs
