@@ -16,7 +16,7 @@ from jax.scipy.stats import norm
 
 import jaxboost as jb
 
-TARGETS = {"airfoil": "sound_pressure", "concrete": "strength", "power": "PE"}
+TARGETS = {"airfoil": "sound_pressure", "concrete": "strength"}
 WRONG_SHARES = 0.0, 0.3
 SEEDS = range(5)
 SETTINGS = {"n_estimators": 1000, "max_depth": 6, "learning_rate": 0.1, "early_stopping_rounds": 50, "subsample": 0.8}

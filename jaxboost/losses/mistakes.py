@@ -41,7 +41,7 @@ def explained(
             raise
         for count in dict.fromkeys([*y.shape[axes:], *range(2, _MOST_GUESSED_OUTPUTS + 1)]):
             if fits_outputs(count):
-                or_more = ", or more if it is to have more" if fits_outputs(count + 1) else ""
+                or_more = ", or more" if fits_outputs(count + 1) else ""
                 raise ValueError(
                     f"The loss fails with n_outputs={loss.n_outputs}, where raw has shape {raw.shape}: {error}. It "
                     f"works on {count} scores for each row, so write Loss(fn, n_outputs={count}){or_more}."
