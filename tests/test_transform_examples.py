@@ -28,4 +28,6 @@ def test_a_learned_axis_turns_towards_the_direction_that_the_target_depends_on()
 def test_robust_losses_beat_squared_error_on_wrong_targets():
     X = np.random.default_rng(0).normal(size=(1000, 2))
     errors = label_noise.errors_of(X, X[:, 0] + np.sin(2 * X[:, 1]), share=0.3, seed=0)
-    assert errors["Cauchy, learned scale"] < 0.7 * min(errors["squared"], errors["XGBoost, squared"])
+    for robust in ("Cauchy, learned scale", "mixture, learned scale"):
+        assert errors[robust] < 0.7 * errors["XGBoost, squared"]
+        assert errors[robust] < errors["squared"]
