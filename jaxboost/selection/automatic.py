@@ -43,7 +43,9 @@ _SEARCH_RATE = 0.2
 _LEAST_RATE = 0.03  # of a tree in the final model, after averaging
 _MOST_SEARCH_ROUNDS = 300
 _MOST_SCHEDULED_ROUNDS = 2000
-_FINAL_ROUNDS = 1600  # that the rate is lowered to fill; fewer for a large table
+_FINAL_ROUNDS = 1600  # that the rate is lowered to fill
+_THRIFT = 0.7  # beyond a large table, those fall as this power of the rows: more rows leave less to gain by small steps
+_ROOM_FOR_TWO = 3  # times the rounds of the search: with fewer, one fit at half the rate does better than two
 _MOST_FINAL_ROUNDS = 20_000
 _SMALLER_STEPS = 1.1  # how much further they can go before they overfit
 
@@ -84,8 +86,10 @@ def fit_automatically(
         return fit_plainly(loss, data, config, valid, None, monitors)
 
     shape, rounds = found
-    members = 2 if pilot.is_convex and _is_random(dataclasses.replace(config, **shape).plain()) else 1
-    chosen = shape | _final_steps(config, rounds, live_rows(data), members)
+    affordable = _FINAL_ROUNDS * min(1, _LARGE_TABLE / live_rows(data)) ** _THRIFT
+    is_random = _is_random(dataclasses.replace(config, **shape).plain())
+    members = 2 if pilot.is_convex and is_random and _ROOM_FOR_TWO * rounds <= affordable else 1
+    chosen = shape | _final_steps(config, rounds, affordable, members)
     first = dataclasses.replace(config, **chosen)
     if members == 1:
         model = fit_plainly(loss, data, first, valid, None, monitors)
@@ -131,14 +135,13 @@ def _search_rate(config: Config) -> float:
     return max(_SEARCH_RATE, float(config.learning_rate or 0))  # type: ignore[arg-type]
 
 
-def _final_steps(config: Config, rounds: float, rows: int, members: int) -> Settings:
+def _final_steps(config: Config, rounds: float, affordable: float, members: int) -> Settings:
     """Each member's rounds, and its rate if that is open, which go as far as so many rounds of the search."""
     if callable(config.learning_rate):
         return {"n_estimators": round(rounds)}
     chosen: Settings = {}
     distance = rounds * _search_rate(config)
     if config.learning_rate is None:
-        affordable = _FINAL_ROUNDS * min(1, _LARGE_TABLE / rows) ** 0.25
         rate = members * max(distance / affordable, _LEAST_RATE)
         chosen["learning_rate"] = round(min(rate, _SEARCH_RATE), 3)
     rate = float(config.learning_rate or chosen["learning_rate"])

@@ -125,6 +125,7 @@ def test_training_goes_on_with_new_rows_and_another_depth():
 
 
 def test_ctrl_c_carries_the_trees_so_far():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores the signal for its background jobs
     with pytest.raises(KeyboardInterrupt) as caught:
         jb.fit(squared, DATA, callback=lambda model: model.n_rounds >= 20 and signal.raise_signal(signal.SIGINT))
     model = caught.value.model

@@ -105,7 +105,7 @@ def test_groups_stay_whole():
 
 def test_what_a_mesh_refuses():
     with pytest.raises(ValueError, match="cannot run on a mesh"):
-        jb.fit(jb.Loss(centred, over="dataset"), sets(4)[0])
+        jb.fit(jb.Loss(centred, over="dataset"), dataclasses.replace(sets(4)[0], extra={}))
     with pytest.raises(ValueError, match="on other devices"):
         jb.fit(scaled, sets(4)[0], valid=sets(2)[1])
     with pytest.raises(TypeError, match=r"jax\.sharding\.Mesh"):
