@@ -131,7 +131,7 @@ def dataset(
                 _require_untraced(X, y, weight, offset, extra)
             indexes = indexes_of({"X": X, "y": y, "weight": weight, "offset": offset, "extra": extra, "groups": groups})
             require_same_order(indexes)
-            is_sparse = hasattr(type(X), "tocsr")
+            is_sparse = tables.is_sparse_matrix(X)
             if getattr(X, "ndim", None) == 2:  # merely opening a sparse matrix allocates for each row and column
                 require_size(*X.shape, is_sparse=is_sparse)
             X = _nearest(X, hosts)

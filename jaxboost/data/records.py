@@ -49,7 +49,7 @@ def as_table(X: TableLike, names: Sequence[Hashable]) -> TableLike:
 
 def _given_records(X: TableLike, first_name: Hashable) -> Sequence[Record] | None:
     """The records, if X is one or a list of them."""
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not tables.is_sparse_matrix(X):
         value: object = X[first_name] if first_name in X else next(iter(X.values()), [])
         return [X] if isinstance(value, str | bytes) or not hasattr(value, "__len__") else None
     if isinstance(X, list | tuple):

@@ -120,7 +120,7 @@ class Source:
             raise ValueError(f"X has the one column {self.names[0]!r}. Read its file with the right separator.")
 
         is_on_device = isinstance(matrix, jax.Array)
-        looks_at_all = matrix is None or is_large(matrix.data if _is_sparse(matrix) else matrix)
+        looks_at_all = matrix is None or is_large(matrix.data if is_sparse_matrix(matrix) else matrix)
         encoded = {}
         for index in range(len(columns)) if looks_at_all else sorted(categories):
             label = self._label(index)
@@ -208,10 +208,10 @@ def _open_named(X: TableLike) -> OpenTable | None:
     """None unless X is a frame, a dict of columns or a structured array."""
     if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
         return _open_dict({name: X[name] for name in X.dtype.names})
+    if isinstance(X, np.ndarray | list | tuple | jax.Array) or is_sparse_matrix(X):  # one of SciPy's formats is a dict
+        return None
     if isinstance(X, Mapping):
         return _open_dict(X)
-    if isinstance(X, np.ndarray | list | tuple | jax.Array) or _is_sparse(X):
-        return None
     from jaxboost.data.frames import open_frame  # narwhals is slow to import
 
     return open_frame(X)
@@ -251,10 +251,10 @@ def _as_matrix(X: TableLike) -> TableLike:
     """A NumPy array, a JAX array or a SciPy CSR array, with two axes."""
     if hasattr(type(X), "binned"):
         raise TypeError("X is a Dataset, which is for training alone. Pass the table that it was made from.")
-    if not _is_sparse(X) and not isinstance(X, jax.Array):
+    if not is_sparse_matrix(X) and not isinstance(X, jax.Array):
         X = _array(X)
     require_shape(X.shape)
-    if _is_sparse(X):
+    if is_sparse_matrix(X):
         from scipy import sparse
 
         X = sparse.csr_array(X)
@@ -263,12 +263,12 @@ def _as_matrix(X: TableLike) -> TableLike:
 
 
 def _matrix_cells(X: TableLike, index: int) -> Cells:
-    if _is_sparse(X):
+    if is_sparse_matrix(X):
         return from_array(X[:, [index]].toarray()[:, 0])
     return from_array(np.asanyarray(X[:, index]))
 
 
-def _is_sparse(X: TableLike) -> bool:
+def is_sparse_matrix(X: TableLike) -> bool:
     return hasattr(type(X), "tocsr")
 
 

@@ -202,3 +202,11 @@ def test_learned_parameters_and_a_link_with_extra_columns_reach_scores_and_predi
     np.testing.assert_allclose(fitted.predict(wide), raw * dose)
     expected = normal(raw, -Y, dose, fitted.model_.params["log_scale"]).mean()
     np.testing.assert_allclose(neg_loss(fitted, wide, -Y), -expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["dok", "lil", "coo", "bsr", "csc"])
+def test_every_sparse_format_is_a_table(kind):
+    thin = np.where(X > 0, X, 0)
+    matrix = sparse.csr_array(thin).asformat(kind)
+    expected = plain_regressor(5).fit(thin, Y).predict(thin)
+    np.testing.assert_array_equal(plain_regressor(5).fit(matrix, Y).predict(matrix), expected)
