@@ -13,7 +13,7 @@ from jaxboost.data.arrays import Array, is_tracer
 from jaxboost.data.coded import Coded
 from jaxboost.data.dataset import Dataset, checked
 from jaxboost.data.groups import group_numbers
-from jaxboost.data.row_order import group_of_rows
+from jaxboost.data.row_order import group_of_rows, slots_of_rows
 from jaxboost.data.schema import Column
 from jaxboost.data.storage import code_type
 from jaxboost.data.words import to_words
@@ -149,9 +149,7 @@ def _slots(data: Dataset) -> np.ndarray:
         raise TypeError("The rows of a traced Dataset cannot be regrouped. Make the Dataset outside jit and vmap.")
     if data.mesh is not None and data.mesh.is_multi_process:
         raise ValueError("The rows of a Dataset that spans several processes cannot be regrouped.")
-    if data.order is None:
-        return np.arange(data.n_rows)
-    return np.argsort(data.order)[-data.n_rows :]  # padding is -1, and sorts first
+    return slots_of_rows(data)
 
 
 def _groups(data: Dataset, rows: np.ndarray | slice) -> np.ndarray | None:

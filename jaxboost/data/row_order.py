@@ -19,9 +19,14 @@ def on_this_host(data: Dataset, by_slot: Array) -> Array:
 def in_row_order(data: Dataset, by_slot: Array) -> Array:
     """(outputs, slots) -> (rows, outputs)."""
     own = on_this_host(data, by_slot).T
+    return own[: data.n_rows] if data.order is None else own[slots_of_rows(data)]
+
+
+def slots_of_rows(data: Dataset) -> Array:
+    """(rows,) where each row is among this process's slots."""
     if data.order is None:
-        return own[: data.n_rows]
-    return own[data.order.argsort()[-data.n_rows :]]  # padding is -1, and sorts first
+        return np.arange(data.n_rows)
+    return data.order.argsort()[-data.n_rows :]  # padding is -1, and sorts first
 
 
 def group_of_rows(data: Dataset) -> Array | None:

@@ -35,7 +35,7 @@ from jaxboost.losses.unread import warn_if_unread
 from jaxboost.model import assemble
 from jaxboost.model.model import Model, split_intercept
 from jaxboost.selection.cross_validation import cross_validate
-from jaxboost.selection.folds import Fold, Folds, folds_of, live_units
+from jaxboost.selection.folds import Fold, Folds, folds_of, live_units, weight_of
 
 Distribution: TypeAlias = Any  # frozen by `scipy.stats`, which does not export the class
 
@@ -139,7 +139,7 @@ class JaxBoostDistributionRegressor(RegressorMixin, JaxBoostEstimator):
             raise ValueError(f"y must be one column, but has shape {data.y.shape}.")
         self._remember_arguments(rows, loss, data)
         warn_if_unread(loss, data, splits_groups=True)
-        weight = np.ones(data.n_rows) if data.weight is None else np.asarray(data.weight)
+        weight = weight_of(data)
         data = checked(dataclasses.replace(data, weight=weight, offset=_per_score(parts.offset, data.n_rows, n_scores)))
         folds = self._folds(X, data, groups, int(config.random_state))
         if np.ptp(np.asarray(data.y, float)[weight > 0]) == 0:
